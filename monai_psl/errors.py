@@ -1,0 +1,13 @@
+"""Errors that are the user's to mend. Each message gives the cause and the cure."""
+
+
+class PslError(Exception):
+    """A problem with the data, a model or a run. The command line exits with status 1."""
+
+
+class UsageError(PslError):
+    """A wrong call. The command line exits with status 2."""
+
+
+class ScanError(PslError):
+    """One scan cannot be read or written. The others in a batch go on."""
