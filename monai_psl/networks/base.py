@@ -1,0 +1,26 @@
+"""The one contract that lets every method share a trainer and an inferer."""
+
+from __future__ import annotations
+
+from torch import nn
+
+
+class Denoiser(nn.Module):
+    """Base class of every denoising network.
+
+    ``forward(image, noise=None)`` takes
+
+    - ``image``: ``[B, 1 or 2 * context + 1, H, W]``, float32 HU (or grey levels) of any size, without NaN.
+      The slice to denoise is the middle channel, and stands in for any neighbour that is missing.
+    - ``noise``: ``[B, C, h, w]``, as from ``NoiseField.maps()``. Without it the network measures the noise.
+
+    It returns float32 ``[B, K, H, W]``. Channel 0 is the estimate of the middle slice. Channel 1 is that
+    estimate's error variance, if ``has_variance``. Further channels are for the method's loss.
+
+    The caller may enable autocast, so a network keeps its arithmetic on HU in float32.
+    """
+
+    #: Neighbouring slices that the network takes on each side.
+    context: int = 0
+    #: Whether channel 1 of the prediction is an error variance.
+    has_variance: bool = False
