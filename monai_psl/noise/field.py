@@ -1,0 +1,69 @@
+"""What is known about the noise in a run of slices."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .spectrum import BANDS, band_autocorrelations
+
+CELL_PX = 16
+
+# The channels of `NoiseField.maps`.
+SIGMA = slice(0, 1)
+DIRECTION = slice(1, 3)
+SPECTRUM = slice(3, 3 + BANDS)
+SLICE_CORRELATION = slice(3 + BANDS, 5 + BANDS)
+MAP_CHANNELS = SLICE_CORRELATION.stop
+
+
+@dataclass(frozen=True)
+class NoiseField:
+    """Measured noise. The maps have one cell for each `CELL_PX` square of pixels.
+
+    Attributes:
+        sigma_hu: the local standard deviation, [slices, h, w]. Zero throughout if there is no noise.
+        direction: the mean of (cos 2θ, sin 2θ) over the local spectrum, [slices, 2, h, w]. Zero is
+            isotropic, and (-1, 0) is pure horizontal streaks.
+        flatness: from 1 where a cell shows noise alone to 0 where it shows anatomy, [slices, h, w].
+        spectrum: the share of the variance in each band of `BAND_CENTRES`.
+        correlation_along_z: the noise's correlation one and two slices apart; zero for far slices.
+        tissue_sigma_hu: the mean of `sigma_hu` over flat tissue.
+    """
+
+    sigma_hu: Tensor
+    direction: Tensor
+    flatness: Tensor
+    spectrum: Tensor
+    correlation_along_z: Tensor
+    tissue_sigma_hu: Tensor
+
+    @property
+    def level_hu(self) -> float:
+        """The typical noise in flat tissue; 0 for an image without noise."""
+        return float(self.tissue_sigma_hu)
+
+    @property
+    def pixel_correlation(self) -> float:
+        """The noise's correlation between adjacent pixels."""
+        return float(self.spectrum.cpu() @ band_autocorrelations()[:, 0, 1])
+
+    @property
+    def slice_correlation(self) -> float:
+        """The noise's correlation between adjacent slices."""
+        return float(self.correlation_along_z[0])
+
+    def maps(self) -> Tensor:
+        """All of it as channels, which is what a network is told: [slices, MAP_CHANNELS, h, w]."""
+        slices, rows, columns = self.sigma_hu.shape
+        shared = torch.cat([self.spectrum, self.correlation_along_z])[:, None, None]
+        return torch.cat(
+            [self.sigma_hu[:, None], self.direction, shared.expand(slices, -1, rows, columns)], 1
+        )
+
+
+def sigma_map(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """The noise level of each pixel, [batch, 1, *size], from `NoiseField.maps`."""
+    # CELL_PX is spelt out because TorchScript cannot read a global.
+    return functional.interpolate(maps[:, :1], scale_factor=16.0, mode="bilinear")[..., : size[0], : size[1]]
