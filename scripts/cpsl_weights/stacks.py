@@ -1,0 +1,189 @@
+"""Random training stacks with known truth: open scans and phantoms, under a wide range of simulated noise."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from monai_psl.noise import Kernel, Scanner, make_phantom, measure_noise
+from monai_psl.noise.draw import slice_mixing
+from monai_psl.noise.phantom import Canvas
+from monai_psl.noise.scanner import reconstructed_noise
+from monai_psl.noise.spectrum import polar_frequencies
+
+SLICES, SIZE = 6, 512
+PHANTOM_SHARE = 0.25
+
+
+@dataclass
+class Volume:
+    hu: Tensor  # NaN for padding
+    pixel_mm: float
+    step_mm: float
+    noise_hu: float  # its own, which the simulated noise must swamp
+
+
+@dataclass
+class Stack:
+    clean: Tensor
+    noisy: Tensor
+    maps: Tensor  # as measured on `noisy`, so that the network learns the measurement's faults
+    positions_mm: np.ndarray
+
+
+class StackMaker:
+    def __init__(self, volumes: list[Volume], seed: int) -> None:
+        self.volumes, self.device = volumes, volumes[0].hu.device
+        self.rng = np.random.default_rng(seed)
+        self.generator = torch.Generator(self.device).manual_seed(seed)
+        self.frequency = polar_frequencies(SIZE, SIZE)[0].to(self.device)
+        axis = torch.linspace(-1, 1, SIZE, device=self.device)
+        self.outside_field = torch.hypot(axis, axis[:, None]) > 1
+
+    def __call__(self) -> Stack:
+        sharpness = self.rng.uniform()
+        cutoff_per_px = 0.12 + 0.1 * sharpness if self._chance(0.1) else 0.24 + 0.34 * sharpness
+        noise_hu = (
+            self._log_uniform(3, 400) if self._chance(0.35) else self._log_uniform(13, 45) * 3**sharpness
+        )
+        volume = self._quiet_volume(noise_hu)
+        anatomy, pixel_mm, step_mm, overlap = self._phantom() if volume is None else self._open_scan(volume)
+        boost = self.rng.uniform(0, 2 * sharpness) if self._chance(0.7) else 0.0
+        kernel = Kernel(cutoff_per_px / pixel_mm, boost, self.rng.uniform(2, 3 + 4 * sharpness))
+        mtf = kernel.mtf(self.frequency / pixel_mm)
+
+        canvas = Canvas(anatomy, pixel_mm, step_mm, step_mm / (1 - overlap), self.rng)
+        in_tissue = ((anatomy + 400) / 250).clamp(0, 1)
+        details = self._filtered(self._details(canvas), mtf * self._gaussian(self.rng.uniform(0.2, 0.6)))
+        if volume is None:
+            clean = self._filtered(anatomy, mtf * self._gaussian(self.rng.uniform(0, 0.5)))
+        else:
+            # The open scans have been through a soft kernel already.
+            clean = self._filtered(
+                self._contrast(anatomy, canvas), (mtf / self._gaussian(0.5)).clamp(max=2) ** 0.6
+            )
+        clean = clean + in_tissue * details
+
+        noisy = clean + self._noise(anatomy, pixel_mm, noise_hu, kernel, overlap)
+        if self._chance(0.75):
+            noisy = noisy.clamp(min=-1024 if self._chance(0.7) else -1000)
+        measured = noisy
+        if self._chance(0.4):
+            clean, noisy = (image.masked_fill(self.outside_field, -1000) for image in (clean, noisy))
+            measured = noisy.masked_fill(self.outside_field, math.nan)
+        positions_mm = np.arange(SLICES) * step_mm
+        return Stack(clean, noisy, measure_noise(measured, positions_mm).maps(), positions_mm)
+
+    def _chance(self, probability: float) -> bool:
+        return bool(self.rng.uniform() < probability)
+
+    def _log_uniform(self, low: float, high: float) -> float:
+        return math.exp(self.rng.uniform(math.log(low), math.log(high)))
+
+    def _gaussian(self, sigma_px: float) -> Tensor:
+        return torch.exp(-2 * (math.pi * sigma_px * self.frequency) ** 2)
+
+    def _filtered(self, image: Tensor, response: Tensor) -> Tensor:
+        return torch.fft.irfft2(torch.fft.rfft2(image) * response)
+
+    def _overlap(self, step_mm: float) -> float:
+        return self.rng.uniform(0, 0.75 if step_mm < 1.3 else 0.55 if step_mm < 2.6 else 0.25)
+
+    def _phantom(self) -> tuple[Tensor, float, float, float]:
+        region = self.rng.choice(["abdomen", "chest", "head"], p=[0.68, 0.17, 0.15])
+        pixel_mm = self.rng.uniform(0.35, 0.55) if region == "head" else self.rng.uniform(0.5, 1.0)
+        step_mm = self._log_uniform(0.4, 5)
+        overlap = self._overlap(step_mm)
+        geometry = {"pixel_mm": pixel_mm, "step_mm": step_mm, "thickness_mm": step_mm / (1 - overlap)}
+        seed = int(self.rng.integers(1_000_000, 2**31))  # small seeds are left for tests and benchmarks
+        hu = make_phantom(SLICES, SIZE, seed=seed, region=region, device=self.device, **geometry)
+        return hu, pixel_mm, step_mm, overlap
+
+    def _quiet_volume(self, noise_hu: float) -> Volume | None:
+        """An open scan that is clean beside `noise_hu`, or None for a phantom."""
+        chances = np.array([len(one.hu) * (2.2 * one.noise_hu < noise_hu) for one in self.volumes])
+        if self._chance(PHANTOM_SHARE) or not chances.any():
+            return None
+        return self.volumes[self.rng.choice(len(chances), p=chances / chances.sum())]
+
+    def _open_scan(self, volume: Volume) -> tuple[Tensor, float, float, float]:
+        stride = (
+            self.rng.choice([1, 1, 1, 2, 0.5, 0.7]) if volume.step_mm < 3 else self.rng.choice([1, 0.4, 0.6])
+        )
+        places = self.rng.uniform(0, len(volume.hu) - 1.001 - stride * (SLICES - 1)) + stride * np.arange(
+            SLICES
+        )
+        places = np.floor(places) if stride >= 1 else places
+        below = volume.hu[places.astype(int)].nan_to_num(-1000.0)
+        above = volume.hu[places.astype(int) + 1].nan_to_num(-1000.0)
+        hu = below.lerp(above, below.new_tensor(places % 1)[:, None, None])
+        hu = hu.flip(0) if self._chance(0.5) else hu
+
+        zoom = self._log_uniform(0.7, 1.45)
+        angle = (
+            self.rng.normal(0, 0.12) + math.pi * self.rng.integers(2)
+            if self._chance(0.6)
+            else self.rng.uniform(0, 7)
+        )
+        rotation = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        linear = rotation * self.rng.uniform(0.87, 1.15, 2) * [self.rng.choice([-1, 1]), 1] / zoom
+        theta = hu.new_tensor(np.c_[linear, self.rng.normal(0, 0.06, 2)])[None]
+        grid = functional.affine_grid(theta, [1, SLICES, SIZE, SIZE], align_corners=False)
+        hu = functional.grid_sample(hu[None] + 1000, grid, "bicubic", align_corners=False)[0] - 1000
+        if self._chance(0.04):  # the patient moved
+            hu[SLICES // 2 :] = hu[SLICES // 2 :].roll(tuple(self.rng.integers(-6, 7, 2).tolist()), (1, 2))
+        step_mm = float(volume.step_mm * stride)
+        return hu, volume.pixel_mm * self.rng.uniform(0.9, 1.2) / zoom**0.5, step_mm, self._overlap(step_mm)
+
+    def _contrast(self, hu: Tensor, canvas: Canvas) -> Tensor:
+        """The open scans are mostly unenhanced chests; other contrasts let them stand for other regions."""
+        if self._chance(0.12):  # lung vessels become vessels in fat
+            soft = (hu / 900).clamp(-1.1, 0) * self.rng.uniform(120, 260)
+            return soft + hu.clamp(min=0) * self.rng.uniform(0.3, 1) + self.rng.uniform(20, 120)
+        if self._chance(0.55):  # contrast agent
+            uptake = (self.rng.uniform(0, 0.7) + 0.35 * canvas.field(45)[0]).clamp(min=0)
+            return hu + uptake * self._filtered((hu + 70).clamp(0, 130), self._gaussian(0.6))
+        return hu + self.rng.normal(0, 10)
+
+    def _details(self, canvas: Canvas) -> Tensor:
+        """Faint lesions and vessels, so that the network expects them, and lesions that end abruptly along z."""
+        details = canvas.lesions(int(self.rng.integers(16, 160)), self.rng.uniform(15, 50))
+        if self._chance(0.5):
+            vessels = canvas.vessels(self.rng.uniform(12, 30), self.rng.uniform(0.8, 2.5))
+            details += self.rng.uniform(-30, 90) * vessels * canvas.blobs(50, 0)
+        one_slice = Canvas(details[:1], canvas.pixel_mm, 1.0, 1.0, self.rng)
+        for _ in range(2):
+            first = int(self.rng.integers(SLICES))
+            details[first : first + int(self.rng.integers(1, 5))] += one_slice.lesions(
+                24, self._log_uniform(20, 120)
+            )
+        return details
+
+    def _noise(
+        self, anatomy: Tensor, pixel_mm: float, noise_hu: float, kernel: Kernel, overlap: float
+    ) -> Tensor:
+        if self._chance(0.03):
+            lags = torch.arange(1.0, 4, device=self.device)
+            white = torch.randn(SLICES, SIZE * SIZE, generator=self.generator, device=self.device)
+            return noise_hu * (slice_mixing((1 - lags * (1 - overlap)).clamp(min=0), SLICES) @ white).view_as(
+                anatomy
+            )
+        starved = self._chance(0.25)
+        scanner = Scanner(
+            water_per_mm=self.rng.uniform(0.022, 0.036) if starved else self.rng.uniform(0.012, 0.024),
+            bowtie=self.rng.uniform(0, 3),
+            modulation=0 if starved else self.rng.uniform(0, 0.7),
+            view_blur=self.rng.uniform(0, 0.28),
+        )
+        noise = reconstructed_noise(anatomy, pixel_mm, noise_hu, kernel, overlap, scanner, self.generator)
+        if self._chance(0.12):  # iterative reconstruction leaves more of the low frequencies
+            kept = self.rng.uniform(0.3, 0.8)
+            noise = self._filtered(noise, kept + (1.3 - kept) * self._gaussian(self.rng.uniform(1, 2.5)))
+        if self._chance(0.05):  # a reformat is interpolated along one axis
+            axis = int(self.rng.integers(1, 3))
+            for _ in range(self.rng.integers(1, 6)):
+                noise = 0.55 * noise + 0.275 * (noise.roll(1, axis) + noise.roll(-1, axis))
+        return noise
