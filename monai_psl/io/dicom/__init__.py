@@ -1,0 +1,1 @@
+"""DICOM CT, classic and enhanced multi-frame."""

@@ -1,0 +1,34 @@
+"""The part of writing that differs between formats."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from monai_psl.io.derivation import Mark
+
+
+class Sink(ABC):
+    """Takes a scan's slices in order. Making one touches no file.
+
+    Attributes:
+        targets: The output files, each of which carries the mark.
+        sidecars: Further files that hold only voxels.
+    """
+
+    targets: list[Path]
+    sidecars: tuple[Path, ...] = ()
+
+    @staticmethod
+    @abstractmethod
+    def mark_of(path: Path) -> Mark | None:
+        """The mark in an existing file of this format."""
+
+    @abstractmethod
+    def open(self, drafts: list[Path], description: str) -> AbstractContextManager[None]:
+        """Write to `drafts`: one for each target, then one for each sidecar."""
+
+    @abstractmethod
+    def put(self, index: int, values: np.ndarray) -> None:
+        """Take one slice: stored as the source stores it, or float32 if it is uncertainty."""

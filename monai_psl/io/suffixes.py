@@ -1,0 +1,27 @@
+"""File names. Inputs are found by content; names only choose an output's format or hint at damage."""
+
+from pathlib import Path
+
+_FORMATS = {
+    ".nii.gz": "nifti",
+    ".nii": "nifti",
+    ".dcm": "dicom",
+    ".ima": "dicom",
+    ".nrrd": "nrrd",
+    ".nhdr": "nrrd",
+    ".mha": "metaimage",
+    ".mhd": "metaimage",
+    ".png": "png",
+    ".tif": "tiff",
+    ".tiff": "tiff",
+}
+
+
+def split_suffix(name: str) -> tuple[str, str]:
+    """A name's stem and its image suffix as spelt, which may be empty."""
+    length = next((len(suffix) for suffix in _FORMATS if name.lower().endswith(suffix)), 0)
+    return name[: len(name) - length], name[len(name) - length :]
+
+
+def format_by_name(path: Path) -> str | None:
+    return _FORMATS.get(split_suffix(path.name)[1].lower())

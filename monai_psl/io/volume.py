@@ -1,0 +1,113 @@
+"""What the formats that keep a scan in one array have in common."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from monai_psl.io.derivation import Mark
+from monai_psl.io.encoding import Encoding
+from monai_psl.io.scan import NotEligible, Scan, check_size, reading
+
+CHUNK_VOXELS = 1 << 19
+
+_LOADING = Lock()  # a reader and a writer on two threads must not both load the volume
+
+
+def slice_axis(size: Sequence[int], spacing_mm: Sequence[float], affine: np.ndarray) -> int:
+    """Which of three axes runs across the slices. Files that were reoriented no longer say."""
+
+    def odd_one(values: Sequence[float]) -> set[int]:
+        odd = {axis for axis in range(3) if math.isclose(values[axis - 1], values[axis - 2], rel_tol=1e-3)}
+        return odd if len(odd) == 1 else set()
+
+    if 1 in size:
+        return max(axis for axis in range(3) if size[axis] == 1)
+    _, middle, widest = np.argsort(spacing_mm)
+    if spacing_mm[widest] > 1.5 * spacing_mm[middle]:
+        return int(widest)
+    odd = odd_one(spacing_mm) | odd_one(size)
+    if len(odd) == 1:
+        return odd.pop()
+    head_to_foot = np.abs(affine[2, :3]) / np.maximum(np.linalg.norm(affine[:3, :3], axis=0), 1e-9)
+    return 2 - int(np.argmax(head_to_foot[::-1]))
+
+
+class VolumeScan(Scan):
+    """One file of volumes. In `size`, `spacing_mm` and `affine` the fastest axis comes first.
+
+    Attributes:
+        axes: The file's axes that are the columns, the rows and the slices.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        size: Sequence[int],
+        spacing_mm: Sequence[float],
+        affine: np.ndarray,
+        dtype: np.dtype,
+        encoding: Encoding,
+        mark: Mark | None,
+        across: int | None = None,
+    ) -> None:
+        if dtype.kind not in "iuf" or dtype.itemsize > 8 or len(size) < 2:
+            raise NotEligible("not an image with one real number for each voxel")
+        self.path, self.files, self.dtype, self.mark = path, (path,), dtype, mark
+        self.derived = mark.kind if mark else None
+        self.size = (*map(int, size), 1)[:3]
+        spacing_mm = [float(mm) if 0 < mm < math.inf else 1.0 for mm in (*spacing_mm, 1.0)[:3]]
+        across = slice_axis(self.size, spacing_mm, affine) if across is None else across
+        self.axes = (*(axis for axis in range(3) if axis != across), across)
+        columns, rows, depth = (self.size[axis] for axis in self.axes)
+        check_size(path, (*map(int, size[3:]), depth, rows, columns))
+        self.depth, self.volumes = depth, math.prod(map(int, size[3:]))
+        self.shape = (self.volumes * depth, rows, columns)
+        self.pixel_mm = (spacing_mm[self.axes[1]], spacing_mm[self.axes[0]])
+        self._step_mm, self._affine, self._encoding = spacing_mm[across], affine, encoding
+        self._loaded: tuple[int, np.ndarray] | None = None
+
+    def lay_out(self) -> None:
+        """Make the per-slice tables, once the file is known to hold what its header claims."""
+        self.stacks = [range(start, start + self.depth) for start in range(0, self.shape[0], self.depth)]
+        self.positions_mm = np.tile(np.arange(self.depth) * self._step_mm, self.volumes)
+
+    @abstractmethod
+    def load(self, volume: int) -> np.ndarray:
+        """One volume's stored values, slowest axis first."""
+
+    def as_slices(self, volume: np.ndarray) -> np.ndarray:
+        """A view of a volume in the file's order as `[slices, rows, columns]`."""
+        return volume.transpose([2 - axis for axis in self.axes[::-1]])
+
+    def stored(self, start: int, stop: int) -> Sequence[np.ndarray]:
+        return [self._volume(index // self.depth)[index % self.depth] for index in range(start, stop)]
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """All values in pieces, for a look that may stop early."""
+        for index in range(self.shape[0]):
+            yield self._encoding.rescale(self.stored(index, index + 1)[0]).ravel()
+
+    def encoding(self, index: int) -> Encoding:
+        return self._encoding
+
+    def affine(self) -> np.ndarray:
+        return self._affine[:, [*self.axes, 3]]
+
+    def close(self) -> None:
+        self._loaded = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_loaded": None}
+
+    def _volume(self, volume: int) -> np.ndarray:
+        with _LOADING, reading(self.path):
+            if self._loaded is None or self._loaded[0] != volume:
+                self._loaded = None  # free the last one first
+                self._loaded = (volume, self.as_slices(self.load(volume)))
+            return self._loaded[1]
