@@ -1,5 +1,9 @@
 """Denoising networks. They take and return HU, and know nothing of files."""
 
 from monai_psl.networks.base import Denoiser
+from monai_psl.networks.cpsl import CPSLNet
+from monai_psl.networks.hybrid import FilterBank, HybridFilter, PaperHybridFilter
+from monai_psl.networks.psl import PSLNet
+from monai_psl.networks.psl_paper import PaperPSLNet
 
-__all__ = ["Denoiser"]
+__all__ = ["CPSLNet", "Denoiser", "FilterBank", "HybridFilter", "PSLNet", "PaperHybridFilter", "PaperPSLNet"]

@@ -24,3 +24,11 @@ class Denoiser(nn.Module):
     context: int = 0
     #: Whether channel 1 of the prediction is an error variance.
     has_variance: bool = False
+    #: Whether the network uses ``noise``. If not, the inferer does not measure it, and denoises any image.
+    needs_noise: bool = True
+
+
+def check_size(name: str, value: object, largest: int) -> None:
+    """Refuse a size that is no whole number from 1 to `largest`, before anything is allocated."""
+    if type(value) is not int or not 1 <= value <= largest:
+        raise ValueError(f"{name} must be a whole number from 1 to {largest}, not {value!r}")

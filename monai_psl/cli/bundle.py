@@ -1,0 +1,33 @@
+"""`monai-psl bundle`."""
+
+import argparse
+import shutil
+from pathlib import Path
+from typing import Any
+
+from monai_psl.catalog import BUNDLES, OVERLAYS, model_folder
+from monai_psl.errors import UsageError
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "bundle",
+        help="copy a shipped MONAI Bundle, to edit it",
+        description="Copy a shipped model's bundle to DIR, and the overlays to DIR/overlays.",
+    )
+    parser.add_argument("name", choices=tuple(BUNDLES), help="the model")
+    parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True, help="a new folder")
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.output.exists():
+        raise UsageError(f"{args.output} exists. Name a new folder.")
+    # Without the files' modes, since an installation may be read-only.
+    for source, target in ((model_folder(args.name), args.output), (OVERLAYS, args.output / "overlays")):
+        for path in filter(Path.is_file, source.rglob("*")):
+            copy = target / path.relative_to(source)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+    print(f"python -m monai.bundle run training --config_file {args.output / 'configs' / 'train.yaml'}")
+    return 0

@@ -1,0 +1,41 @@
+"""Datasets, losses, and the one trainer, inferer and evaluator that every method shares."""
+
+from monai_psl.engines.averaging import AveragedWeights
+from monai_psl.engines.checkpoint import Checkpoint
+from monai_psl.engines.device import autocast, choose_device
+from monai_psl.engines.evaluator import ScanEvaluator, ScansFailed, Summary
+from monai_psl.engines.inferer import DenoisedSlab, ScanInferer
+from monai_psl.engines.job import InferenceJob, TrainingJob
+from monai_psl.engines.muon import Muon
+from monai_psl.engines.patches import PatchDataset, TrainingData
+from monai_psl.engines.psl_loss import PSLLoss
+from monai_psl.engines.recorrupted_loss import RecorruptedLoss
+from monai_psl.engines.scans import ScanDataset
+from monai_psl.engines.schedules import StepDecay, WarmupCosine
+from monai_psl.engines.teaching import TeachingDataset, TeachingLoss
+from monai_psl.engines.trainer import DenoiserTrainer
+
+__all__ = [
+    "AveragedWeights",
+    "Checkpoint",
+    "DenoisedSlab",
+    "DenoiserTrainer",
+    "InferenceJob",
+    "Muon",
+    "PSLLoss",
+    "PatchDataset",
+    "RecorruptedLoss",
+    "ScanDataset",
+    "ScanEvaluator",
+    "ScanInferer",
+    "ScansFailed",
+    "StepDecay",
+    "Summary",
+    "TeachingDataset",
+    "TeachingLoss",
+    "TrainingData",
+    "TrainingJob",
+    "WarmupCosine",
+    "autocast",
+    "choose_device",
+]

@@ -1,0 +1,26 @@
+"""How a program ends on a user's error: one message, and an exit status."""
+
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from monai_psl.errors import PslError, UsageError
+
+
+@contextmanager
+def exit_on_error() -> Iterator[None]:
+    """Exits with 2 for a wrong call and 1 for other errors. SIGTERM stops as cleanly as Ctrl-C."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        try:
+            yield
+        except (PslError, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2 if isinstance(error, UsageError) else 1)
+        except KeyboardInterrupt:
+            print("\nStopped. Run the command again to finish; a training needs --resume.", file=sys.stderr)
+            sys.exit(130)

@@ -1,0 +1,22 @@
+"""The four 2 x 2 phases of an image, for any size."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def split_phases(image: Tensor) -> Tensor:
+    """``[B, C, H, W]`` to ``[B, 4 C, ceil(H / 2), ceil(W / 2)]``.
+
+    The order is upper left, upper right, lower left, lower right. An odd size is completed by reflection,
+    which copies a pixel of the same phase, so no phase ever holds another's values.
+    """
+    rows, columns = (image.shape[2] + 1) // 2, (image.shape[3] + 1) // 2
+    padded = functional.pad(image, (0, 1, 0, 1), mode="reflect")
+    phases = [padded[:, :, k // 2 :: 2, k % 2 :: 2][:, :, :rows, :columns] for k in range(4)]
+    return torch.stack(phases, 2).flatten(1, 2)
+
+
+def merge_phases(phases: Tensor, rows: int, columns: int) -> Tensor:
+    """The inverse of `split_phases`, for an image that had this many rows and columns."""
+    return functional.pixel_shuffle(phases, 2)[:, :, :rows, :columns]

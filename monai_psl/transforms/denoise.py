@@ -1,0 +1,55 @@
+"""Denoising inside a user's own `Compose`."""
+
+from pathlib import Path
+
+import torch
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.transforms import Transform
+from monai.utils import TransformBackends
+
+from monai_psl.transforms.dictionary import OnKeys
+from monai_psl.workflow import load
+
+
+class Denoise(Transform):
+    """Denoises ``[1, X, Y]`` or ``[C, X, Y, Z]`` in HU, and keeps the image's type and metadata.
+
+    Put it before any resampling or windowing: the model expects the noise as the scanner left it.
+
+    Args:
+        model: "cpsl" (the default), "psl", "hybrid", or a trained model's folder.
+        strength: from 0, the input exactly, to 1, the model's full estimate. Each model has a default.
+        device: the CPU by default, because a `DataLoader`'s forked workers cannot use a GPU.
+
+    Example:
+        >>> Compose([LoadImage(ensure_channel_first=True), Denoise(), ScaleIntensityRange(-160, 240, 0, 1)])
+    """
+
+    backend = [TransformBackends.TORCH, TransformBackends.NUMPY]
+
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        *,
+        strength: float | None = None,
+        device: str | torch.device = "cpu",
+    ) -> None:
+        self.model = load(model, strength=strength, device=device)
+
+    def __call__(self, data: NdarrayOrTensor) -> NdarrayOrTensor:
+        return self.model.inferer.denoise(data, self.model.network, monai_layout=True)
+
+
+class Denoised(OnKeys):
+    """Dictionary form of `Denoise`."""
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        model: str | Path | None = None,
+        *,
+        strength: float | None = None,
+        device: str | torch.device = "cpu",
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, Denoise(model, strength=strength, device=device), allow_missing_keys)

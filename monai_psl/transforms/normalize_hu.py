@@ -1,0 +1,55 @@
+"""HU normalization."""
+
+from typing import Any
+
+import torch
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.data import MetaTensor, get_track_meta
+from monai.transforms import InvertibleTransform
+from monai.utils import TransformBackends, convert_to_tensor
+
+from monai_psl.transforms.dictionary import InvertibleOnKeys
+
+
+class NormalizeHU(InvertibleTransform):
+    """``(hu + offset) / scale``, with no clipping, so it inverts. The defaults are the PSL paper's.
+
+    This package's networks take HU and normalize for themselves; this is for networks of your own.
+
+    Example:
+        >>> NormalizeHU()(torch.tensor([[-1000.0, 0.0, 1000.0]]))
+        metatensor([[0.0000, 0.5000, 1.0000]])
+    """
+
+    backend = [TransformBackends.TORCH]
+
+    def __init__(self, *, offset: float = 1000.0, scale: float = 2000.0) -> None:
+        if scale <= 0:
+            raise ValueError(f"scale must be positive, not {scale}.")
+        self.offset, self.scale = offset, scale
+
+    def __call__(self, data: NdarrayOrTensor) -> torch.Tensor:
+        image = convert_to_tensor(data, dtype=torch.float32, track_meta=get_track_meta())
+        normalized = (image + self.offset) / self.scale
+        if isinstance(normalized, MetaTensor):
+            self.push_transform(normalized)
+        return normalized
+
+    def inverse(self, data: Any) -> torch.Tensor:
+        hu = data * self.scale - self.offset
+        self.pop_transform(hu)
+        return hu
+
+
+class NormalizeHUd(InvertibleOnKeys):
+    """Dictionary form of `NormalizeHU`."""
+
+    def __init__(
+        self,
+        keys: KeysCollection,
+        *,
+        offset: float = 1000.0,
+        scale: float = 2000.0,
+        allow_missing_keys: bool = False,
+    ) -> None:
+        super().__init__(keys, NormalizeHU(offset=offset, scale=scale), allow_missing_keys)
