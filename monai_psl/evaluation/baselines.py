@@ -92,8 +92,10 @@ def tune_to_reference(
     return _search(baseline, risk, float(np.std(noisy - reference)), blend)
 
 
-def tune_to_noise(baseline: Baseline, noisy: np.ndarray, noise: np.ndarray) -> Baseline:
-    """The settings and blend with the least estimated error, given a fresh draw of noise like the image's.
+def tune_to_noise(
+    baseline: Baseline, noisy: np.ndarray, noise: np.ndarray, *, blend: bool = True
+) -> Baseline:
+    """The settings with the least estimated error, given a fresh draw of noise like the image's.
 
     Stein's unbiased estimate of the error of y + d(y) is ``|d|² + 2 n·(d(y + εn) − d(y)) / ε`` plus a
     constant. It holds for correlated noise because the probe n has the noise's own covariance.
@@ -106,7 +108,7 @@ def tune_to_noise(baseline: Baseline, noisy: np.ndarray, noise: np.ndarray) -> B
         response = float(np.mean(noise * (candidate(probed) - probed - change))) / PROBE_STEP
         return lambda share: share**2 * energy + 2 * share * response
 
-    return _search(baseline, risk, float(np.std(noise)), blend=True)
+    return _search(baseline, risk, float(np.std(noise)), blend)
 
 
 def _search(baseline: Baseline, risk: _Risk, noise_level: float, blend: bool) -> Baseline:

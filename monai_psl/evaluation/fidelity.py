@@ -46,7 +46,7 @@ class WindowedPSNRMetric(PSNRMetric):
 class WindowedSSIMMetric(SSIMMetric):
     """SSIM of slices ``[B, C, H, W]`` with ``window`` mapped to 0–1 and an 11-pixel Gaussian of σ = 1.5.
 
-    Neighbourhoods that touch NaN (padding) are left out.
+    Neighbourhoods that touch NaN (padding) are left out, and a smaller slice gives NaN.
     """
 
     def __init__(
@@ -59,6 +59,8 @@ class WindowedSSIMMetric(SSIMMetric):
         self.window = window
 
     def _compute_metric(self, y_pred: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        if min(y.shape[-2:]) < self.kernel_size[0]:
+            return torch.full((len(y), 1), torch.nan, device=y.device)
         low, high = self.window
         # With the batch laid out as channels the convolutions are depthwise, and several times faster.
         images = [

@@ -150,7 +150,7 @@ class MTF50Metric(SliceMetric):
         self,
         *,
         pixel_mm: float = 1.0,
-        min_contrast: float = HIGH_CONTRAST_HU[0],
+        min_contrast: float = HIGH_CONTRAST_HU,
         reduction: MetricReduction | str = MetricReduction.MEAN,
     ) -> None:
         super().__init__(reduction=reduction)

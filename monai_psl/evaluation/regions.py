@@ -18,10 +18,10 @@ TISSUES_HU = {
 }
 SMOOTHING_PX = 2.0
 MAX_ROIS = 6
-# Smoothing leaves about a third of CT noise, even from a soft kernel, but most of any anatomy.
-MAX_SMOOTH_SHARE = 0.6
-# Variation below this is flat whatever its spectrum, so that a noise-free image has regions too.
-NEGLIGIBLE_HU = 1.0
+# Smoothing leaves from a tenth to two thirds of CT noise, by kernel and pixel size, but most of any anatomy.
+MAX_SMOOTH_SHARE = 0.7
+# Whatever that share, a square that varies less than the first is flat, and more than the second is not.
+SURELY_FLAT_HU, SURELY_ANATOMY_HU = 3.0, 50.0
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,9 @@ def find_flat_rois(
         return []
     mean, structure = _box_statistics(smooth(image), size_px, step_px)
     _, total = _box_statistics(image, size_px, step_px)
-    flat = structure <= np.maximum(MAX_SMOOTH_SHARE * total, NEGLIGIBLE_HU)
+    flat = structure <= np.clip(MAX_SMOOTH_SHARE * total, SURELY_FLAT_HU, SURELY_ANATOMY_HU)
     score = np.where(flat & (mean >= tissue_hu[0]) & (mean <= tissue_hu[1]), structure, np.inf)
-    limit = 1.5 * score.min() + NEGLIGIBLE_HU
+    limit = 1.5 * score.min() + 1
     reach = -(-size_px // step_px) - 1
     rois: list[Roi] = []
     while len(rois) < MAX_ROIS and score.min() < limit:

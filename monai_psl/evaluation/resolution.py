@@ -19,8 +19,9 @@ BIN_PX = 0.25
 DISTANCES_PX = np.arange(-REACH_PX, REACH_PX + BIN_PX, BIN_PX)
 LOCATING_BLUR_PX = 1.5
 MAX_EDGES = 1500
-HIGH_CONTRAST_HU = (400.0, np.inf)
+HIGH_CONTRAST_HU = 400.0
 SOFT_TISSUE_CONTRAST_HU = (80.0, 250.0)
+DARKEST_SOFT_TISSUE_HU = -200.0
 
 
 @dataclass(frozen=True)
@@ -101,9 +102,6 @@ class Edges:
     def where(self, chosen: np.ndarray) -> "Edges":
         return Edges(*(values[chosen] for values in vars(self).values()))
 
-    def with_contrast(self, low: float, high: float) -> "Edges":
-        return self.where((self.contrast >= low) & (self.contrast <= high))
-
     def within(self, mask: np.ndarray) -> "Edges":
         return self.where(mask[self.rows[:, REACH_PX], self.columns[:, REACH_PX]])
 
@@ -113,7 +111,7 @@ class Edges:
         return EdgeSpread.of(self.distance_px, values)
 
 
-def find_edges(image: np.ndarray, min_contrast: float) -> Edges:
+def find_edges(image: np.ndarray, min_contrast: float = HIGH_CONTRAST_HU) -> Edges:
     """Clean steps of at least ``min_contrast`` between two plateaus, clear of padding and the border."""
     smoothed = smooth(image, LOCATING_BLUR_PX)
     slopes = [np.nan_to_num(cv2.Scharr(smoothed, -1, *order, scale=1 / 32)) for order in ((0, 1), (1, 0))]
@@ -135,6 +133,13 @@ def find_edges(image: np.ndarray, min_contrast: float) -> Edges:
     distance_px = ((pixels - centre[..., None]) * normal[..., None]).sum(axis=0)
     edges = Edges(pixels[0], pixels[1], distance_px, (low + far_low) / 2, contrast)
     return edges.where(plateaus & (contrast >= min_contrast))
+
+
+def find_soft_tissue_edges(image: np.ndarray) -> Edges:
+    """Steps such as from fat to muscle, which a denoiser finds harder to keep than skin or bone."""
+    low_hu, high_hu = SOFT_TISSUE_CONTRAST_HU
+    edges = find_edges(image, low_hu)
+    return edges.where((edges.contrast <= high_hu) & (edges.base >= DARKEST_SOFT_TISSUE_HU))
 
 
 def disc_spread(image: np.ndarray, centre_px: tuple[float, float], radius_px: float) -> EdgeSpread:

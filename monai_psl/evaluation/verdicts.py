@@ -1,0 +1,128 @@
+"""Turn a scan's measures into plain words. docs/evaluation.md gives each limit."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from monai_psl.evaluation.tallies import Summary, ratio
+
+Level = Literal["problem", "note", "good"]
+
+MIN_NOISE_REDUCTION = 0.05
+CLEAR_NOISE_REDUCTION = 0.15
+NOISE_FREE_HU = 0.5
+MAX_SHIFT_HU = 2.0
+MAX_TEXTURE_SHIFT = 0.25
+# An edge's imprint on the difference image, and all change at edges, in units of the input's noise.
+MAX_IMPRINT = {"high_contrast": 0.4, "soft_tissue": 0.4}
+MAX_EDGE_CHANGE = 2.0
+EDGE_NAMES = {"high_contrast": "strong edges (skin, bone, lung)", "soft_tissue": "soft-tissue edges"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    code: str
+    level: Level
+    headline: str
+    detail: str
+
+
+def judge(summary: Summary) -> list[Verdict]:
+    """The verdicts on one scan, problems first."""
+    checks = [_lost_pixels, _noise, _anatomy, _shift, _reference, _texture]
+    if summary["change_rms_hu"] == 0:
+        checks = [_lost_pixels, _noise]
+    verdicts = [verdict for check in checks if (verdict := check(summary))]
+    return sorted(verdicts, key=lambda verdict: verdict.level != "problem")
+
+
+def _lost_pixels(summary: Summary) -> Verdict | None:
+    if not summary["lost_pixels"]:
+        return None
+    detail = f"{summary['lost_pixels']:,} pixels of the input are padding or not a number in the result."
+    return Verdict("pixels_lost", "problem", "Pixels were lost", detail)
+
+
+def _noise(summary: Summary) -> Verdict:
+    before, after = summary["noise_hu"]["input"], summary["noise_hu"]["denoised"]
+    reduction = summary["noise_reduction"]
+    if summary["change_rms_hu"] == 0:
+        detail = "The result has the same pixels as the input."
+        if before < NOISE_FREE_HU:
+            return Verdict("nothing_removed", "note", "Nothing was removed", f"{detail} It had no noise.")
+        return Verdict("nothing_removed", "problem", "Nothing was removed", detail)
+    if math.isnan(before):
+        detail = "The scan has no flat soft tissue. Name a flat region with --flat."
+        return Verdict("noise_unmeasured", "note", "Noise could not be measured", detail)
+    detail = f"Noise in flat tissue went from {before:.1f} to {after:.1f} HU."
+    if max(before, after) < NOISE_FREE_HU:
+        return Verdict("no_noise", "note", "The input had no noise to remove", detail)
+    if after > before * (1 + MIN_NOISE_REDUCTION):
+        detail += " Check that the input was given first and the denoised scan second."
+        return Verdict("noise_added", "problem", "Noise was added", detail)
+    if reduction < MIN_NOISE_REDUCTION:
+        return Verdict("nothing_removed", "problem", "Almost nothing was removed", detail)
+    if reduction < CLEAR_NOISE_REDUCTION:
+        return Verdict("little_removed", "note", f"Noise fell by only {reduction:.0%}", detail)
+    return Verdict("noise_removed", "good", f"Noise fell by {reduction:.0%}", detail)
+
+
+def _anatomy(summary: Summary) -> Verdict:
+    measured = {name: edges for name, edges in summary["edges"].items() if edges}
+    noise_hu = summary["noise_hu"]["input"]
+    if not measured or math.isnan(noise_hu):
+        detail = "That needs clean edges and a flat region. Look for outlines in the difference image."
+        return Verdict("anatomy_unchecked", "note", "Loss of anatomy could not be checked", detail)
+    noise_hu = max(noise_hu, NOISE_FREE_HU)
+    leaked = "Anatomy has leaked into the difference"
+    for name, edges in measured.items():
+        if edges["imprint_hu"] > MAX_IMPRINT[name] * noise_hu:
+            detail = (
+                f"The outline of {EDGE_NAMES[name]} shows in the difference: ±{edges['imprint_hu']:.0f} HU, "
+                f"where the noise is {noise_hu:.0f} HU. {_sharpness(edges)}"
+            )
+            return Verdict("anatomy_leaked", "problem", leaked, detail)
+    for name, edges in measured.items():
+        if edges["change_rms_hu"] > MAX_EDGE_CHANGE * noise_hu:
+            detail = (
+                f"Pixels at {EDGE_NAMES[name]} changed by {edges['change_rms_hu']:.0f} HU, too much for "
+                f"noise of {noise_hu:.0f} HU. Slices may have been mixed, or the image moved."
+            )
+            return Verdict("anatomy_leaked", "problem", leaked, detail)
+    name, edges = next(iter(measured.items()))
+    detail = f"What was removed shows no clear outline of {EDGE_NAMES[name]}. {_sharpness(edges)}"
+    return Verdict("anatomy_kept", "good", "Edges were kept", detail)
+
+
+def _sharpness(edges: Summary) -> str:
+    return "" if math.isnan(edges["epr"]) else f"They keep {edges['epr']:.0%} of their sharpness."
+
+
+def _shift(summary: Summary) -> Verdict | None:
+    shifts = {name: shift for name, shift in summary["shift_hu"].items() if name in ("soft tissue", "fat")}
+    if not shifts:
+        return None
+    detail = (
+        "The mean changed by " + " and ".join(f"{hu:+z.1f} HU in {name}" for name, hu in shifts.items()) + "."
+    )
+    if max(map(abs, shifts.values())) > MAX_SHIFT_HU:
+        return Verdict("hu_shifted", "problem", "CT numbers have shifted", detail)
+    return Verdict("hu_kept", "good", "CT numbers were kept", detail)
+
+
+def _reference(summary: Summary) -> Verdict | None:
+    if "rmse_hu" not in summary:
+        return None
+    detail = f"The error (RMSE) went from {summary['input_rmse_hu']:.1f} to {summary['rmse_hu']:.1f} HU."
+    if summary["isnr_db"] > 0:
+        return Verdict("closer_to_reference", "good", "The result is closer to the reference", detail)
+    return Verdict("no_closer_to_reference", "problem", "The result is no closer to the reference", detail)
+
+
+def _texture(summary: Summary) -> Verdict | None:
+    frequency = summary["nps_mean_frequency_per_mm"]
+    shift = 1 - ratio(frequency["denoised"], frequency["input"])
+    if not (shift > MAX_TEXTURE_SHIFT and summary["noise_hu"]["input"] >= NOISE_FREE_HU):
+        return None
+    detail = f"Its mean frequency fell by {shift:.0%}. A lower strength keeps more of the familiar grain."
+    return Verdict("texture_coarser", "note", "The noise that is left is coarser", detail)

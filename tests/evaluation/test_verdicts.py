@@ -1,0 +1,79 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from monai_psl.evaluation import assessment
+from monai_psl.evaluation.assessment import Assessment, Settings
+from monai_psl.evaluation.verdicts import judge
+from monai_psl.io import ArrayScan
+
+
+def summarize(**images):
+    return Assessment({role: ArrayScan(image) for role, image in images.items()}, Settings()).summary()
+
+
+def codes(level, **images):
+    return {verdict.code for verdict in judge(summarize(**images)) if verdict.level == level}
+
+
+def test_a_denoiser_that_removes_only_noise_passes(pair):
+    clean, noisy = pair
+    images = {"input": noisy, "denoised": clean + 0.3 * (noisy - clean), "reference": clean}
+    assert codes("problem", **images) == set()
+    assert codes("good", **images) == {"noise_removed", "anatomy_kept", "hu_kept", "closer_to_reference"}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "expected"),
+    [
+        (lambda clean, noisy: noisy, "nothing_removed"),
+        (lambda clean, noisy: clean + 0.98 * (noisy - clean), "nothing_removed"),
+        (lambda clean, noisy: ndimage.gaussian_filter(noisy, (0, 0.6, 0.6)), "anatomy_leaked"),
+        (lambda clean, noisy: ndimage.gaussian_filter(noisy, (0, 2, 2)), "anatomy_leaked"),
+        (lambda clean, noisy: np.roll(clean, 1, axis=2), "anatomy_leaked"),
+        (lambda clean, noisy: clean + 6, "hu_shifted"),
+        (lambda clean, noisy: 2 * noisy - clean, "noise_added"),
+        (lambda clean, noisy: np.where(clean > 400, np.nan, clean), "pixels_lost"),
+    ],
+    ids=["pass-through", "timid", "slight blur", "blur", "moved", "offset", "noisier", "holes"],
+)
+def test_a_bad_denoiser_is_named_for_its_fault(pair, spoil, expected):
+    assert expected in codes("problem", input=pair[1], denoised=spoil(*pair))
+
+
+def test_leaving_a_noise_free_image_alone_is_no_problem():
+    image = np.zeros((1, 64, 64))
+    assert codes("problem", input=image, denoised=image) == set()
+
+
+def test_what_cannot_be_checked_is_said_and_not_passed():
+    air = np.random.default_rng(0).normal(-1000, 10, (1, 9, 13))
+    images = {"input": air, "denoised": air + 0.1, "reference": air * 0 - 1000}
+    assert {"noise_unmeasured", "anatomy_unchecked"} <= codes("note", **images)
+
+
+def test_padding_is_left_out_of_every_measure(pair):
+    clean, noisy = pair
+    padded = noisy.copy()
+    padded[:, :40] = np.nan
+    denoised = np.where(np.isnan(padded), -2000, (clean + noisy) / 2)
+    summary = summarize(input=padded, denoised=denoised, reference=clean)
+    assert summary["isnr_db"] == pytest.approx(6.02, abs=0.01)
+    assert summary["rmse_hu"] == pytest.approx(np.sqrt(np.mean((denoised - clean)[:, 40:] ** 2)))
+
+
+def test_memory_does_not_grow_with_the_scan(pair, monkeypatch):
+    image = pair[1][0, 48:144, 48:144]
+    monkeypatch.setattr(assessment, "SLAB_PIXELS", 4 * image.size)
+
+    def peak_bytes(slices):
+        scan = np.broadcast_to(image, (slices, *image.shape))
+        tracemalloc.start()
+        summarize(input=scan, denoised=scan)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(64) < peak_bytes(8) + 4 * image.nbytes
