@@ -11,13 +11,14 @@ SCALE_CURE = "give the scale with --scale SLOPE INTERCEPT (HU = SLOPE x value + 
 
 _SAMPLES_PER_CHUNK = 4096
 _PADDING_BELOW = -1300
+_PADDING_PLUS_1024 = -2000 + 1024  # which would pass for air
 
 
 def check_calibration(chunks: Iterable[np.ndarray]) -> None:
     """Raise unless the values can be HU. Stops at the first chunk that has air, as nearly all do."""
     samples, low, high = [], np.inf, -np.inf
     for chunk in chunks:
-        values = chunk[np.isfinite(chunk) & (chunk > _PADDING_BELOW)]
+        values = chunk[np.isfinite(chunk) & (chunk > _PADDING_BELOW) & (chunk != _PADDING_PLUS_1024)]
         if values.size == 0:
             continue
         if np.mean(values < -500) > 0.005 and np.mean(values > 5000) < 0.2:
@@ -43,7 +44,7 @@ def _judge_without_air(values: np.ndarray, low: float, high: float) -> None:
     if max(-low, high) < 20:
         raise ScanError(f"not in HU: {span}, as if scaled to 0-1 or normalised; {SCALE_CURE}")
     if low >= 0 and high <= 255:
-        if low < 1 or high > 254 or whole_numbers:
+        if low < 4 or high > 254:
             raise ScanError(f"not in HU: {span}, as if scaled to 0-255; {SCALE_CURE}")
     elif share(900, 1200) > max(0.02, 2 * share(500, 800), 2 * share(1300, 1600)):
         raise ScanError(

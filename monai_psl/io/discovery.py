@@ -3,13 +3,12 @@
 import math
 import os
 import warnings
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from isal import isal_zlib
 
 from monai_psl.errors import PslError, ScanError, UsageError
 from monai_psl.io import nifti
@@ -17,6 +16,8 @@ from monai_psl.io.calibration import check_calibration
 from monai_psl.io.dicom.files import looks_like_dicom
 from monai_psl.io.dicom.series import SeriesCollector
 from monai_psl.io.encoding import Scale
+from monai_psl.io.itk_formats import ItkScan
+from monai_psl.io.pictures import PictureScan
 from monai_psl.io.scan import Domain, NotEligible, Scan, Skip, damaged, reading
 from monai_psl.io.staging import STAGING_PREFIX
 from monai_psl.io.suffixes import format_by_name
@@ -90,7 +91,7 @@ def find_scans(
                     if kind == "dicom":
                         dicom.add(path)
                         continue
-                    scan = _open_volume(path, kind, scale, include_own_output)
+                    scan: Scan = _open_volume(path, kind, scale, include_own_output)
                 scan.name = path.relative_to(base)
                 scan.label = str(scan.name)
                 found.scans.append(scan)
@@ -99,6 +100,8 @@ def find_scans(
             except ScanError as error:
                 found.failed.append(Skip(path, str(error)))
         found.scans += dicom.scans(found.skipped, found.failed)
+    data_files = {file for scan in found.scans for file in scan.files}
+    found.skipped = [skip for skip in found.skipped if skip.path not in data_files]
     found.scans.sort(key=lambda scan: (scan.name.parent, scan.series_number or 0, scan.name))
     for scan in found.scans:
         scan.root, scan.searched, scan.alone = base, searched, len(found.scans) == 1
@@ -142,8 +145,8 @@ def _sniff(path: Path, dicom: SeriesCollector) -> str:
     if looks_like_dicom(start):
         return "dicom"
     if start.startswith(nifti.GZIP_MAGIC):
-        with suppress(isal_zlib.error):
-            if nifti.header_class(isal_zlib.decompressobj(31).decompress(start, 544)):
+        with suppress(zlib.error):
+            if nifti.header_class(zlib.decompressobj(31).decompress(start, 544)):
                 return "nifti"
     elif nifti.header_class(start):
         return "nifti"
@@ -176,10 +179,14 @@ def _check_wanted(kind: str, domain: Domain, numbers: set[int] | None) -> None:
 
 
 def _open_volume(path: Path, kind: str, scale: Scale | None, include_own_output: bool) -> VolumeScan:
-    scan: VolumeScan = nifti.NiftiScan(path, scale)
+    scan: VolumeScan
+    if kind == "nifti":
+        scan = nifti.NiftiScan(path, scale)
+    else:
+        scan = (PictureScan if kind in _PICTURES else ItkScan)(path, kind, scale)
     if scan.mark:
         scan.mark.check_is_input(include_own_output)
-    elif scale is None and kind not in _PICTURES:
+    if scale is None and kind not in _PICTURES and scan.derived != "denoised":
         try:
             check_calibration(scan.chunks())
         finally:

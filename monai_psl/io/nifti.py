@@ -17,11 +17,11 @@ from monai_psl.io.encoding import Encoding, Scale
 from monai_psl.io.scan import NotEligible, Scan, damaged, reading
 from monai_psl.io.sink import Sink
 from monai_psl.io.staging import staged
-from monai_psl.io.volume import CHUNK_VOXELS, VolumeScan
+from monai_psl.io.volume import MAX_DEFLATE_RATIO, VolumeScan
 
 GZIP_MAGIC = b"\x1f\x8b"
 
-_MAX_GZIP_RATIO = 1032
+_CHUNK_VOXELS = 1 << 19
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}
 _LABEL_INTENTS = (1002, 1003)
 
@@ -51,7 +51,7 @@ class NiftiScan(VolumeScan):
             # Unchecked, because nibabel's checks alter fields that the output must keep.
             self.header = kind(start[: kind.sizeof_hdr], check=False)
             self._compressed = isinstance(stream, igzip.IGzipFile)
-            room = path.stat().st_size * (_MAX_GZIP_RATIO if self._compressed else 1)
+            room = path.stat().st_size * (MAX_DEFLATE_RATIO if self._compressed else 1)
             self.offset = max(self.header.get_data_offset(), kind.single_vox_offset)
         if int(self.header["intent_code"]) in _LABEL_INTENTS:
             raise NotEligible("a mask or label map, not CT")
@@ -106,8 +106,8 @@ class NiftiScan(VolumeScan):
         voxels = math.prod(self.shape)
         with open_stream(self.path) as stream:
             stream.seek(self.offset)
-            for start in range(0, voxels, CHUNK_VOXELS):
-                yield self.encoding(0).rescale(self._read(stream, (min(CHUNK_VOXELS, voxels - start),)))
+            for start in range(0, voxels, _CHUNK_VOXELS):
+                yield self.encoding(0).rescale(self._read(stream, (min(_CHUNK_VOXELS, voxels - start),)))
 
     def close(self) -> None:
         super().close()
@@ -124,8 +124,8 @@ class NiftiScan(VolumeScan):
     def _read(self, stream: Any, shape: Sequence[int]) -> np.ndarray:
         values = np.empty(shape, self.dtype)
         flat = values.reshape(-1)
-        for start in range(0, flat.size, CHUNK_VOXELS):  # in pieces, or gzip would hold a second copy
-            piece = flat[start : start + CHUNK_VOXELS].view(np.uint8)
+        for start in range(0, flat.size, _CHUNK_VOXELS):  # in pieces, or gzip would hold a second copy
+            piece = flat[start : start + _CHUNK_VOXELS].view(np.uint8)
             if stream.readinto(piece) != piece.size:
                 raise damaged(self.path, "cut short: it holds fewer voxels than it claims")
         return values

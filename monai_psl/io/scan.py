@@ -18,6 +18,7 @@ Domain = Literal["hu", "grey"]
 
 MAX_SIDE_PX = 16384
 MAX_VOXELS = 4096**2 * 20_000
+LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,11 @@ def reading(path: Path) -> Iterator[None]:
         yield
     except PslError:
         raise
-    except OSError as error:
-        raise ScanError(f"{path.name} cannot be read: {error.strerror or error}") from error
     except MemoryError as error:
         raise ScanError(f"{path.name} does not fit in memory") from error
     except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise ScanError(f"{path.name} cannot be read: {error.strerror}") from error
         raise damaged(path, " ".join(str(error).split())[:200] or type(error).__name__) from error
 
 

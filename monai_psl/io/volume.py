@@ -13,7 +13,7 @@ from monai_psl.io.derivation import Mark
 from monai_psl.io.encoding import Encoding
 from monai_psl.io.scan import NotEligible, Scan, check_size, reading
 
-CHUNK_VOXELS = 1 << 19
+MAX_DEFLATE_RATIO = 1032
 
 _LOADING = Lock()  # a reader and a writer on two threads must not both load the volume
 

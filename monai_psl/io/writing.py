@@ -12,7 +12,9 @@ from monai_psl.errors import ScanError, UsageError
 from monai_psl.io.derivation import Derivation, Mark
 from monai_psl.io.dicom.scan import DicomScan
 from monai_psl.io.dicom.sink import DicomSink
+from monai_psl.io.itk_formats import ItkScan, ItkSink
 from monai_psl.io.nifti import NiftiSink
+from monai_psl.io.pictures import PictureScan, PictureSink
 from monai_psl.io.scan import ArrayScan, Scan, reading
 from monai_psl.io.sink import Sink
 from monai_psl.io.staging import staged
@@ -79,6 +81,8 @@ def open_writer(scan: Scan, destination: Destination | None, derivation: Derivat
         sink = _sink(scan, destination, derivation)
         mark = derivation.mark(scan, keep_private=destination.keep_private)
         _check_may_write(scan, sink, mark, destination.overwrite)
+        if isinstance(scan, DicomScan):
+            scan.keep_recent()
         with staged([*sink.targets, *sink.sidecars]) as drafts, sink.open(drafts, derivation.describe(mark)):
             writer = ScanWriter(scan, sink.put, uncertainty)
             yield writer
@@ -133,8 +137,12 @@ def _sink(scan: Scan, destination: Destination, derivation: Derivation) -> Sink:
         stem, suffix = (stem, suffix) if format_by_name(target) == "nifti" else (target.name, ".nii.gz")
         target = target.with_name(f"{stem}{'_uncertainty' * uncertainty}{suffix}")
     if uncertainty or wanted == "nifti":
-        return NiftiSink(scan, target, uncertainty=uncertainty)
-    return scan.sink(target)
+        with reading(scan.files[0]):  # nibabel refuses impossible geometry
+            return NiftiSink(scan, target, uncertainty=uncertainty)
+    if isinstance(scan, ItkScan):
+        return ItkSink(scan, target)
+    assert isinstance(scan, PictureScan)
+    return PictureSink(scan, target)
 
 
 def _mark_of(sink: Sink, path: Path) -> Mark | None:

@@ -66,6 +66,7 @@ def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     if found is None or found.value is None:
         return ()
     vr = _vr(found, signed=False)
+    values: tuple[float, ...]
     try:
         if isinstance(found, RawDataElement) and vr in _BINARY:
             order = "<" if found.is_little_endian else ">"

@@ -31,7 +31,9 @@ def looks_like_dicom(start: bytes) -> bool:
     if len(start) < 8 or start[:2] not in (b"\2\0", b"\x08\0"):
         return False
     element, length = struct.unpack_from("<HL", start, 2)
-    return element <= 0x18 and (start[4:6] in (b"UL", b"OB", b"CS", b"UI", b"DA") or length <= 128)
+    return element <= 0x18 and (
+        start[4:6] in (b"UL", b"OB", b"CS", b"UI", b"DA") or length in range(2, 128, 2)
+    )
 
 
 @contextmanager
@@ -51,6 +53,14 @@ def transfer_syntax(dataset: FileDataset) -> str:
     return text(dataset.file_meta, "TransferSyntaxUID") or by_encoding
 
 
+def at_end(stream: Any) -> bool:
+    """Whether too little is left for even the header of the pixel data."""
+    position = stream.tell()
+    rest = stream.read(10)
+    stream.seek(position)
+    return len(rest) < 10
+
+
 def locate_frames(
     path: Path, stream: Any, frames: int, frame_bytes: int, big_endian: bool
 ) -> tuple[list[Spans], bool]:
@@ -59,8 +69,6 @@ def locate_frames(
     header = stream.read(12)
     stream.seek(0, 2)
     end = stream.tell()
-    if len(header) < 8:
-        raise damaged(path, "cut short: it has no pixel data")
     explicit = header[4:6] in (b"OB", b"OW", b"UN")
     (length,) = struct.unpack_from(">L" if big_endian else "<L", header, 8 if explicit else 4)
     start += 12 if explicit else 8

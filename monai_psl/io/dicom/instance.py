@@ -13,7 +13,7 @@ from monai_psl.errors import ScanError
 from monai_psl.io.calibration import SCALE_CURE
 from monai_psl.io.dicom import codecs, eligibility
 from monai_psl.io.dicom.elements import integer, items, numbers, raw, text
-from monai_psl.io.dicom.files import Spans, locate_frames, open_dicom, transfer_syntax
+from monai_psl.io.dicom.files import Spans, at_end, locate_frames, open_dicom, transfer_syntax
 from monai_psl.io.encoding import Encoding, Scale
 from monai_psl.io.scan import check_size, damaged, reading
 
@@ -90,7 +90,7 @@ class Frame:
 def sop_identity(dataset: FileDataset) -> tuple[str, str]:
     """Class and instance UID. Anonymisers blank them in the data set and forget the file meta."""
     sop_class = text(dataset, "SOPClassUID")
-    if not sop_class.startswith("1.2.840.10008."):
+    if sop_class not in uid.UID_dictionary:
         sop_class = text(dataset.file_meta, "MediaStorageSOPClassUID") or sop_class
     return sop_class, text(dataset, "SOPInstanceUID") or text(dataset.file_meta, "MediaStorageSOPInstanceUID")
 
@@ -116,6 +116,8 @@ def frame_macros(dataset: Dataset) -> list[Macros]:
 
 def read_frames(path: Path, dataset: FileDataset, stream: Any, scale: Scale | None) -> list[Frame]:
     """The frames of a CT image. Raises `NotEligible` if they are no slices in HU."""
+    if at_end(stream):
+        raise damaged(path, "cut short: it has no pixel data")
     macros = frame_macros(dataset)
     eligibility.check_pixels(dataset)
     for macro in macros:
@@ -125,7 +127,7 @@ def read_frames(path: Path, dataset: FileDataset, stream: Any, scale: Scale | No
 
     rows, columns, allocated = (integer(dataset, name) for name in ("Rows", "Columns", "BitsAllocated"))
     if rows is None or columns is None or allocated is None:
-        raise damaged(path, "cut short: its header ends before the image's size")
+        raise damaged(path, "its header does not give the image's size")
     count, bits = integer(dataset, "NumberOfFrames") or 1, integer(dataset, "BitsStored") or allocated
     check_size(path, (count, rows, columns))
     if allocated not in (8, 16, 32) or not 1 < bits <= allocated:

@@ -11,10 +11,9 @@ from monai_psl.errors import ScanError
 from monai_psl.io.dicom.instance import Frame
 from monai_psl.io.dicom.stacks import normal, parallel_groups, split_stacks
 from monai_psl.io.encoding import Encoding
-from monai_psl.io.scan import Scan
+from monai_psl.io.scan import LPS_TO_RAS, Scan
 
 _CACHE_PIXELS = 128 * 512 * 512
-_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 class DicomScan(Scan):
@@ -83,7 +82,7 @@ class DicomScan(Scan):
         )
         if not exact and steps and first.position and last.position:
             lps[:3, 2] = np.subtract(last.position, first.position) / steps
-        return _LPS_TO_RAS @ lps
+        return LPS_TO_RAS @ lps
 
     def _irregularity(self) -> str | None:
         if not all(frame.position and frame.orientation for frame in self.frames):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 from pydicom.dataset import FileDataset
+from pydicom.uid import UID
 
 from monai_psl.errors import ScanError
 from monai_psl.io.derivation import KINDS, Mark
-from monai_psl.io.dicom.elements import integer, raw, text
+from monai_psl.io.dicom.elements import integer, raw, tag, text
 from monai_psl.io.dicom.eligibility import check_class
 from monai_psl.io.dicom.files import open_dicom
 from monai_psl.io.dicom.instance import Frame, read_frames, sop_identity
@@ -58,8 +59,7 @@ class SeriesCollector:
         except NotEligible:
             raise
         except ScanError as error:
-            known = series is not None and (series.has_uid or series.files)
-            (series.faults if series and known else self._strays).append(Skip(path, str(error)))
+            (series.faults if series else self._strays).append(Skip(path, str(error)))
 
     def suspect(self, path: Path) -> None:
         """Note a file that is no DICOM, but may be what is left of a slice."""
@@ -89,11 +89,12 @@ class SeriesCollector:
         study = (raw(dataset, "PatientID"), raw(dataset, "StudyInstanceUID"))
         number, series_uid = integer(dataset, "SeriesNumber"), raw(dataset, "SeriesInstanceUID")
         self._taken[study].add(number)
-        sop_class = sop_identity(dataset)[0]
-        if not sop_class and not raw(dataset, "Modality"):
-            raise damaged(path, "cut short in its header")
-        check_class(dataset, sop_class)
-        if self._numbers is not None and number not in self._numbers and (series_uid or number is not None):
+        sop_class, last = sop_identity(dataset)[0], max(map(int, dataset.keys()), default=0)
+        if last > tag("Modality") or UID(sop_class).type == "SOP Class":
+            check_class(dataset, sop_class)
+        if last <= tag("SeriesNumber" if series_uid else "Rows"):
+            raise damaged(path, "cut short in its header")  # so what it says of its series may be cut too
+        if self._numbers is not None and number not in self._numbers:
             raise NotEligible("not the chosen series")
         mark = Mark.parse(text(dataset, "DerivationDescription"))
         if mark:

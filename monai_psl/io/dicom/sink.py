@@ -33,7 +33,6 @@ class DicomSink(Sink):
         self._headers = DerivedHeaders(self._scan, self._kind, description, keep_private=self._keep_private)
         self._drafts = dict(zip(self._scan.files, drafts, strict=True))
         self._pixel_offsets: dict[Path, int] = {}
-        self._scan.keep_recent()
         yield
 
     def put(self, index: int, values: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from monai_psl.io.encoding import Encoding
 from monai_psl.io.staging import staged
 
 _PADDING = -2000
+_NEW_UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
 _EMPTY = (
     *("PatientBirthDate", "PatientSex", "ReferringPhysicianName", "AccessionNumber"),
     *("PositionReferenceIndicator", "KVP"),
@@ -31,9 +32,9 @@ def write_dicom_series(
     """Save `[slices, rows, columns]` in HU as an axial series of a new study. NaN becomes padding."""
     hu = np.asarray(hu)
     dataset = _header(hu.shape[1:], pixel_mm, step_mm)
-    dataset.update(
-        {"SeriesNumber": series_number, "ConvolutionKernel": kernel, "SeriesDescription": description}
-    )
+    dataset.SeriesNumber = series_number
+    dataset.SeriesDescription = description
+    dataset.ConvolutionKernel = kernel
     if np.isnan(hu).any():
         dataset.add_new("PixelPaddingValue", "SS", _PADDING)
     paths = [Path(folder) / f"{index + 1:04}.dcm" for index in range(len(hu))]
@@ -53,39 +54,38 @@ def _header(shape: tuple[int, ...], pixel_mm: float, step_mm: float) -> Dataset:
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-    dataset.update(dict.fromkeys(_EMPTY))
-    for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
-        setattr(dataset, keyword, uid.generate_uid(None))
-    dataset.update(
-        {
-            "SOPClassUID": uid.CTImageStorage,
-            "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-            "Modality": "CT",
-            "Manufacturer": "Simulator",
-            "PatientName": "Phantom^Simulated",
-            "PatientID": "PHANTOM",
-            "PatientPosition": "HFS",
-            "BodyPartExamined": "ABDOMEN",
-            "StudyID": "1",
-            "StudyDate": "20000101",
-            "StudyTime": "120000",
-            "AcquisitionNumber": 1,
-            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
-            "PixelSpacing": [format_number_as_ds(float(pixel_mm))] * 2,
-            "SliceThickness": format_number_as_ds(float(abs(step_mm))),
-            "SamplesPerPixel": 1,
-            "PhotometricInterpretation": "MONOCHROME2",
-            "Rows": shape[0],
-            "Columns": shape[1],
-            "BitsAllocated": 16,
-            "BitsStored": 16,
-            "HighBit": 15,
-            "PixelRepresentation": 1,
-            "RescaleSlope": 1,
-            "RescaleIntercept": -1024,
-            "RescaleType": "HU",
-            "WindowCenter": 40,
-            "WindowWidth": 400,
-        }
-    )
+    values = {
+        **dict.fromkeys(_EMPTY),
+        **{keyword: uid.generate_uid(None) for keyword in _NEW_UIDS},
+        "SOPClassUID": uid.CTImageStorage,
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "Modality": "CT",
+        "Manufacturer": "Simulator",
+        "PatientName": "Phantom^Simulated",
+        "PatientID": "PHANTOM",
+        "PatientPosition": "HFS",
+        "BodyPartExamined": "ABDOMEN",
+        "StudyID": "1",
+        "StudyDate": "20000101",
+        "StudyTime": "120000",
+        "AcquisitionNumber": 1,
+        "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
+        "PixelSpacing": [format_number_as_ds(float(pixel_mm))] * 2,
+        "SliceThickness": format_number_as_ds(float(abs(step_mm))),
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "Rows": shape[0],
+        "Columns": shape[1],
+        "BitsAllocated": 16,
+        "BitsStored": 16,
+        "HighBit": 15,
+        "PixelRepresentation": 1,
+        "RescaleSlope": 1,
+        "RescaleIntercept": -1024,
+        "RescaleType": "HU",
+        "WindowCenter": 40,
+        "WindowWidth": 400,
+    }
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
     return dataset

@@ -1,0 +1,107 @@
+import sys
+
+import itk
+import nibabel as nib
+import numpy as np
+import pytest
+from PIL import Image
+
+from monai_psl.errors import ScanError
+from monai_psl.io import Destination, find_scan, find_scans, is_written, write_nifti
+from tests.io.builders import DENOISED, all_files, body, process, read_back
+
+
+def save_itk(path, values, compressed=False):
+    image = itk.image_from_array(values, is_vector=False)
+    if values.ndim == 3:
+        image.SetSpacing([0.5, 0.7, 3])
+        image.SetOrigin([1, 2, 3])
+        image.SetDirection(np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]))
+    image["Note"] = "kept"
+    path.parent.mkdir(exist_ok=True)
+    itk.imwrite(image, path, compression=compressed)
+    return path
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("ct.nrrd", "i2"), ("ct.nhdr", "f4"), ("ct.mha", "f8"), ("ct.mhd", "i4")]
+)
+def test_nrrd_and_metaimage_come_back_in_their_own_format(tmp_path, name, dtype, compressed):
+    path = save_itk(tmp_path / "in" / name, body().astype(dtype), compressed)
+    found = find_scans(tmp_path / "in")
+    (scan,) = found.scans
+    assert not found.skipped and scan.pixel_mm == (0.7, 0.5)
+
+    process(scan, tmp_path / "out", lambda hu: hu + 1)
+
+    assert [file.name for file in all_files(tmp_path / "out")] == [
+        file.name for file in all_files(path.parent)
+    ]
+    source, result = itk.imread(path), itk.imread(tmp_path / "out" / name)
+    assert result.dtype == source.dtype and result["Note"] == "kept"
+    for key in ("origin", "spacing", "direction"):
+        np.testing.assert_allclose(result[key], source[key])
+    np.testing.assert_array_equal(np.asarray(result), body() + 1)
+    assert is_written(scan, Destination(tmp_path / "out"), DENOISED)
+    assert not find_scans(tmp_path / "out").scans
+
+
+@pytest.mark.parametrize("shape", [(96, 32), (2, 2, 24, 32)])
+def test_2d_and_4d_nrrd_keep_their_shape(tmp_path, shape):
+    (output,) = process(save_itk(tmp_path / "ct.nrrd", body().reshape(shape)), tmp_path / "out")
+    np.testing.assert_array_equal(np.asarray(itk.imread(output)), body().reshape(shape))
+
+
+def test_nrrd_converts_to_nifti_as_itk_would(tmp_path):
+    path = save_itk(tmp_path / "ct.nrrd", body())
+    itk.imwrite(itk.imread(path), tmp_path / "expected.nii")
+    result, expected = (
+        nib.load(process(path, tmp_path / "out", format="nifti")[0]),
+        nib.load(tmp_path / "expected.nii"),
+    )
+    np.testing.assert_allclose(result.affine, expected.affine, atol=1e-6)
+    np.testing.assert_array_equal(result.get_fdata(), expected.get_fdata())
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("fault", ["cut", "inflated", "garbled"])
+@pytest.mark.parametrize("name", ["ct.nrrd", "ct.mha"])
+def test_damaged_itk_files_are_refused(tmp_path, name, fault, compressed):
+    path = save_itk(tmp_path / name, body(), compressed)
+    data = path.read_bytes()
+    sizes = {"inflated": b"32 24 5", "garbled": b"99999 99999 x"}
+    path.write_bytes(data[:-50] if fault == "cut" else data.replace(b"32 24 4", sizes[fault]))
+    with pytest.raises(ScanError, match=f"{name} is damaged"):
+        find_scan(path).read()
+
+
+def test_without_itk_the_extra_is_named(tmp_path, monkeypatch):
+    path = save_itk(tmp_path / "ct.nrrd", body())
+    monkeypatch.setitem(sys.modules, "itk", None)
+    assert "monai-psl[itk]" in find_scans(path).failed[0].reason
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "pages"),
+    [("a.png", "u1", 1), ("a.PNG", "u2", 1), ("a.tif", "u2", 3), ("a.tiff", "f4", 1)],
+)
+def test_grey_pictures_keep_their_depth_and_pages(tmp_path, name, dtype, pages):
+    values = np.random.default_rng(0).integers(0, 256, (pages, 9, 11)).astype(dtype)
+    first, *rest = map(Image.fromarray, values)
+    first.save(tmp_path / name, append_images=rest, save_all=bool(rest))
+    scan = find_scan(tmp_path, domain="grey")
+    outputs = process(scan, tmp_path / "out", lambda grey: grey + 2)
+    expected = (values + 2.0).clip(0, 255 if dtype == "u1" else None)
+    np.testing.assert_array_equal(read_back(outputs, domain="grey"), expected)
+    with Image.open(outputs[0]) as picture:
+        assert np.asarray(picture).dtype == dtype
+    assert is_written(scan, Destination(tmp_path / "out"), DENOISED)
+
+
+def test_the_domain_decides_what_is_read(tmp_path):
+    Image.new("RGB", (4, 4), (9, 9, 9)).save(tmp_path / "grey.png")
+    Image.new("RGB", (4, 4), "red").save(tmp_path / "red.png")
+    write_nifti(body(), tmp_path / "ct.nii")
+    assert find_scan(tmp_path).label == "ct.nii"
+    assert (find_scan(tmp_path, domain="grey").read() == 9).all()
