@@ -57,7 +57,7 @@ def _draw(before: np.ndarray, after: np.ndarray, path: Path) -> None:
         "Denoised": (after, _WINDOW_HU),
         "Removed": (before - after, (-half_hu, half_hu)),
     }
-    figure = Figure(figsize=(13.5, 4.8), layout="constrained")
+    figure = Figure(figsize=(13.5, 5.0), layout="constrained")
     for axes, (title, (image, (low, high))) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         axes.imshow(image, cmap="gray", vmin=low, vmax=high)
         axes.set_title(f"{title}, {low} to {high} HU")

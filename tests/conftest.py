@@ -1,9 +1,12 @@
-"""Rules that hold for every test."""
+"""Rules that hold for every test, and a small simulated scan."""
 
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from monai_psl.io import write_dicom_series, write_nifti
+from monai_psl.noise import Kernel, make_phantom, simulate_scan
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -34,3 +37,22 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_a_skip_in_ci((yield))
+
+
+@pytest.fixture(scope="session")
+def sharp_scan():
+    """Four slices of 128 x 128, 0.75 mm pixels and 2 mm steps, with `.clean` and `.noisy` tensors."""
+    return simulate_scan(make_phantom(4, 128, seed=1), noise_hu=50, kernel=Kernel.named("sharp"), seed=1)
+
+
+@pytest.fixture(scope="session")
+def sharp_dicom(sharp_scan, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dicom")
+    write_dicom_series(sharp_scan.noisy, folder, pixel_mm=0.75, step_mm=2.0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def sharp_nifti(sharp_scan, tmp_path_factory):
+    path = tmp_path_factory.mktemp("nifti") / "scan.nii"
+    return write_nifti(sharp_scan.noisy, path, pixel_mm=0.75, step_mm=2.0, dtype="float32")

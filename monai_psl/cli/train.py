@@ -54,5 +54,6 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from monai_psl.api import train
 
-    train(**{"source": None, **keywords(args)})
+    options = keywords(args)
+    train(options.pop("source", None), **options)
     return 0

@@ -54,25 +54,23 @@ class ArrayImage:
         step_mm, *pixel_mm = _UNKNOWN_SPACING_MM[: 3 - len(known)] + known
         values = image.detach().float().cpu().numpy() if isinstance(image, torch.Tensor) else image
         values = values.reshape(-1, *sizes).transpose(self._order)
-        self._values = values
+        self._sizes, self._volumes = values.shape, values[:, None] if flat else values
+        positions_mm = step_mm * np.arange(self._volumes.shape[1])
         self.scans = [
-            ArrayScan(
-                volume, pixel_mm=tuple(pixel_mm), positions_mm=step_mm * np.arange(len(volume)), domain=domain
-            )
-            for volume in (values[:, None] if flat else values)
+            ArrayScan(volume, pixel_mm=pixel_mm, positions_mm=positions_mm, domain=domain)
+            for volume in self._volumes
         ]
 
-    def like(self, volumes: Sequence[np.ndarray], padding: float | None = None) -> Any:
-        """One volume for each scan, as a float32 image of the original's type, layout and metadata.
+    def empty(self) -> torch.Tensor:
+        """Room for a result: ``[channel, slice, row, column]``."""
+        return torch.from_numpy(np.empty(self._volumes.shape, np.float32))
 
-        NaN becomes `padding`, or else the original's value.
-        """
-        stacked = volumes[0][None] if len(volumes) == 1 else np.stack(volumes)
-        values = stacked.reshape(self._values.shape)
-        np.copyto(
-            values, self._values if padding is None else padding, casting="unsafe", where=np.isnan(values)
-        )
-        values = values.transpose(np.argsort(self._order)).reshape(self.image.shape)
+    def like(self, volumes: torch.Tensor) -> Any:
+        """A result in the original's type, layout and metadata. NaN takes the original's value."""
+        values = volumes.numpy()
+        if volumes.sum().isnan():
+            np.copyto(values, self._volumes, casting="unsafe", where=volumes.isnan().numpy())
+        values = values.reshape(self._sizes).transpose(np.argsort(self._order)).reshape(self.image.shape)
         return convert_to_dst_type(values, self.image, dtype=torch.float32)[0]
 
 

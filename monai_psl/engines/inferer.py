@@ -14,7 +14,7 @@ from monai_psl.engines.arrays import ArrayImage
 from monai_psl.engines.device import autocast
 from monai_psl.engines.low_frequencies import HighPass
 from monai_psl.engines.padding import fill_padding
-from monai_psl.engines.slabs import Slab, cut_slabs
+from monai_psl.engines.slabs import Slab, read_slabs
 from monai_psl.errors import ScanError, UsageError
 from monai_psl.io import Scan
 from monai_psl.models import ModelSpec
@@ -66,29 +66,27 @@ class ScanInferer(Inferer):
     ) -> Any:
         """Denoise what `ArrayImage` takes. With `uncertainty`, gives the result and its expected error."""
         held = ArrayImage(image, monai_layout=monai_layout, domain=self.spec.domain, spacing_mm=spacing_mm)
-        volumes = [list(self.stream(scan, network, uncertainty=uncertainty)) for scan in held.scans]
-        for warning in filter(None, {self.warning(slab.noise) for slabs in volumes for slab in slabs}):
-            warnings.warn(f"monai-psl: {warning}.", stacklevel=2)
-
-        def join(part: str) -> list[np.ndarray]:
-            return [np.concatenate([getattr(slab, part) for slab in slabs]) for slabs in volumes]
-
-        denoised = held.like(join("image"))
-        return (denoised, held.like(join("uncertainty"), padding=0.0)) if uncertainty else denoised
+        denoised, error = held.empty(), held.empty()  # untouched memory costs nothing
+        notes = set()
+        for channel, scan in enumerate(held.scans):
+            done = 0
+            for slab in self.stream(scan, network, uncertainty=uncertainty):
+                place = channel, slice(done, done := done + len(slab.image))
+                denoised[place] = torch.from_numpy(slab.image)
+                if slab.uncertainty is not None:
+                    error[place] = torch.from_numpy(slab.uncertainty)
+                notes.add(self.warning(slab.noise))
+        for note in filter(None, notes):
+            warnings.warn(f"monai-psl: {note}.", stacklevel=2)
+        return (held.like(denoised), held.like(error.nan_to_num_())) if uncertainty else held.like(denoised)
 
     def stream(self, scan: Scan, network: Denoiser, *, uncertainty: bool = False) -> Iterator[DenoisedSlab]:
         """The denoised scan, slab by slab. Each source slice is read once."""
         if uncertainty and not network.has_variance:
             raise UsageError(f"The {self.spec.method} model gives no uncertainty. Use cpsl.")
         device = next(network.parameters()).device
-        held, held_range = torch.empty(0, *scan.shape[1:], device=device), range(0)
-        for slab in cut_slabs(scan, SLAB_PIXELS):
-            reach = slab.reach(network.context)
-            held = held[reach.start - held_range.start :]
-            if reach.stop > held_range.stop:
-                fresh = torch.from_numpy(scan.read(held_range.stop, reach.stop)).to(device)
-                held = torch.cat([held, fresh]) if len(held) else fresh
-            held_range = reach
+        # On a CPU the network has every core already. A GPU would wait for the reading.
+        for slab, held in read_slabs(scan, SLAB_PIXELS, network.context, device, ahead=device.type != "cpu"):
             yield self._denoise_slab(slab, held, network, uncertainty)
 
     def warning(self, noise: NoiseField | None) -> str | None:
@@ -141,11 +139,13 @@ class ScanInferer(Inferer):
             torch.sub(source[batch], residual, alpha=self.strength, out=output[batch])
             if error is not None:
                 error[batch] = (pred[:, 1] + (output[batch] - pred[:, 0]) ** 2).sqrt()
+        # From a GPU, a non-blocking copy goes to reused, pinned memory. Reading the checksum waits for it.
+        output = output.to("cpu", non_blocking=output.is_cuda)
         if not checksum.isfinite():
             raise ScanError(
                 "the network gave values that are not finite; try --precision float32, or train it again"
             )
-        return DenoisedSlab(output.cpu().numpy(), None if error is None else error.cpu().numpy(), noise)
+        return DenoisedSlab(output.numpy(), None if error is None else error.cpu().numpy(), noise)
 
     def _sigma_px(self, scan: Scan) -> tuple[float, float]:
         width_mm = self.spec.keep_low_frequencies_mm

@@ -15,7 +15,7 @@ class HighPass:
             valid = torch.ones_like(slab[:1])
         elif torch.equal(valid[1:], valid[:-1]):
             valid = valid[:1]
-        self.weights = _gaussian_blur(valid, sigma_px).clamp_(min=1e-6).expand_as(slab)
+        self.weights = _gaussian_blur(valid.float(), sigma_px).clamp_(min=1e-6).expand_as(slab)
 
     def __call__(self, residual: Tensor, slices: slice) -> Tensor:
         """Filter, in place, the residual of these slices of the slab."""

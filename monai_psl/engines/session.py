@@ -96,13 +96,16 @@ class TrainingSession:
 
     def _load_start(self) -> str:
         if self.saved is not None:
-            try:
-                self.trainer.network.load_state_dict(self.saved["start"])
-            except RuntimeError as error:
+            if self.saved["recipe"] != self._recipe():
                 raise UsageError(
-                    f"The checkpoint in {self.checkpoint.folder} is of another network. "
-                    "Resume with the configs and overrides that began it."
-                ) from error
+                    f"The checkpoint in {self.checkpoint.folder} is of another network, loss or optimizer. "
+                    "Resume with the overlays and overrides that began it."
+                )
+            if (rate := self.saved["learning_rate"]) != self.trainer.learning_rates[0]:
+                self.console.say(
+                    f"The learning rate was {rate:g}, and is now {self.trainer.learning_rates[0]:g}."
+                )
+            self.trainer.network.load_state_dict(self.saved["start"])
             return self.saved["started_from"]
         if self.job.resume:
             self.console.say(f"{self.checkpoint.output_dir} holds no checkpoint, so training starts anew.")
@@ -121,10 +124,19 @@ class TrainingSession:
         trainer.optimizer.load_state_dict(saved["optimizer"])
         trainer.state.iteration, trainer.budget.seconds_spent = saved["iteration"], saved["seconds"]
 
+    def _recipe(self) -> list[Any]:
+        """What must be the same for a checkpoint to make sense."""
+        trainer = self.trainer
+        parts = (trainer.loss_function, trainer.optimizer, trainer.transform)
+        shapes = {name: list(tensor.shape) for name, tensor in trainer.network.state_dict().items()}
+        return [*(type(part).__name__ for part in parts), shapes]
+
     def _state(self) -> dict[str, Any]:
         trainer = self.trainer
         return {
             "started_from": self.started_from,
+            "recipe": self._recipe(),
+            "learning_rate": trainer.learning_rates[0],
             "start": self.start_weights,
             "best": trainer.validation.best_weights,
             "result": trainer.result_network.state_dict(),

@@ -1,8 +1,12 @@
 """Cutting a scan into runs of slices that fit in memory."""
 
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from monai_psl.io import Scan
@@ -45,5 +49,34 @@ def cut_slabs(scan: Scan, pixels: int) -> list[Slab]:
     for stack in scan.stacks:
         count = -(-len(stack) // longest)
         edges = [len(stack) * index // count for index in range(count + 1)]
-        slabs += [Slab(scan, stack, stack[a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+        slabs += [Slab(scan, stack, stack[a:b]) for a, b in pairwise(edges)]
     return slabs
+
+
+def read_slabs(
+    scan: Scan, pixels: int, context: int, device: torch.device, *, ahead: bool
+) -> Iterator[tuple[Slab, Tensor]]:
+    """Each slab with the pixels of its `reach`. No slice is read twice.
+
+    Args:
+        ahead: read the next slab while the caller works on this one.
+    """
+    slabs = cut_slabs(scan, pixels)
+    ends = [0, *(slab.reach(context).stop for slab in slabs)]
+    runs = (scan.read(start, stop) if stop > start else None for start, stop in pairwise(ends))
+    held = torch.empty(0, *scan.shape[1:], device=device)
+    for slab, run in zip(slabs, _ahead(runs, len(slabs)) if ahead else runs, strict=True):
+        kept = len(slab.reach(context)) - (0 if run is None else len(run))
+        held = held[len(held) - kept :]
+        if run is not None:
+            fresh = torch.from_numpy(run).to(device)
+            held = torch.cat([held, fresh]) if kept else fresh
+        yield slab, held
+
+
+def _ahead(runs: Iterator[np.ndarray | None], count: int) -> Iterator[np.ndarray | None]:
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, runs, None)
+        for _ in range(count):
+            run, coming = coming.result(), reader.submit(next, runs, None)
+            yield run

@@ -71,8 +71,9 @@ class _Stack(nn.Module):
 
     @torch.jit.unused
     def _infer(self, image: Tensor) -> Tensor:
-        for convolution in self.convolutions:
-            image = winograd_conv(image, convolution.weight)  # the normalization would undo a bias
+        # The normalization would undo a bias.
+        for weight in (parameter for parameter in self.parameters() if parameter.ndim == 4):
+            image = winograd_conv(image, weight)
             image -= image.mean((0, 1))
             variance = torch.stack([(row * row).mean(0) for row in image]).mean(0)
             image.mul_((variance + 1e-5).rsqrt()).relu_()

@@ -20,6 +20,7 @@ _INPUT = torch.tensor(
 )
 _KERNEL = torch.tensor([[6.0, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _OUTPUT = torch.tensor([[1.0, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]])
+_INPUT_2D, _KERNEL_2D, _OUTPUT_2D = (torch.kron(matrix, matrix) for matrix in (_INPUT, _KERNEL, _OUTPUT))
 # Tiles in one band of the image. A band's transforms stay in the processor's cache.
 _BAND_TILES = 128
 
@@ -28,15 +29,21 @@ def winograd_conv(image: Tensor, weight: Tensor) -> Tensor:
     """`conv2d` with padding 1 and no bias, of ``[rows, columns, channels]`` on the CPU."""
     rows, columns, channels = image.shape
     down, across = -(-rows // 4), -(-columns // 4)
-    kernel = torch.kron(_KERNEL, _KERNEL) @ weight.permute(2, 3, 1, 0).reshape(9, -1)
+    kernel = _KERNEL_2D @ weight.permute(2, 3, 1, 0).reshape(9, -1)
     kernel = kernel.view(36, channels, -1)
-    padded = functional.pad(image, (0, 0, 1, 4 * across + 1 - columns, 1, 4 * down + 1 - rows))
     output = image.new_empty(down, 4, across, 4, len(weight))
     band = max(1, _BAND_TILES // across)
     for top in range(0, down, band):
-        tiles = padded[4 * top : 4 * (top + band) + 2].unfold(0, 6, 4).unfold(1, 6, 4).permute(3, 4, 0, 1, 2)
-        spectra = torch.kron(_INPUT, _INPUT) @ tiles.reshape(36, -1)
+        first, last = 4 * top - 1, 4 * min(top + band, down) + 1
+        border = (0, 0, 1, 4 * across + 1 - columns, max(0, -first), max(0, last - rows))
+        tiles = (
+            functional.pad(image[max(0, first) : last], border)
+            .unfold(0, 6, 4)
+            .unfold(1, 6, 4)
+            .permute(3, 4, 0, 1, 2)
+        )
+        spectra = _INPUT_2D @ tiles.reshape(36, -1)
         products = torch.bmm(spectra.view(36, -1, channels), kernel)
-        blocks = torch.kron(_OUTPUT, _OUTPUT) @ products.view(36, -1)
+        blocks = _OUTPUT_2D @ products.view(36, -1)
         output[top : top + band] = blocks.view(4, 4, -1, across, len(weight)).permute(2, 0, 3, 1, 4)
     return output.view(4 * down, 4 * across, -1)[:rows, :columns]

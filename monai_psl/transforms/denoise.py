@@ -8,7 +8,6 @@ from monai.transforms import Transform
 from monai.utils import TransformBackends
 
 from monai_psl.transforms.dictionary import OnKeys
-from monai_psl.workflow import load
 
 
 class Denoise(Transform):
@@ -34,6 +33,9 @@ class Denoise(Transform):
         strength: float | None = None,
         device: str | torch.device = "cpu",
     ) -> None:
+        # Imported late, because the engines that it builds may themselves use transforms.
+        from monai_psl.workflow import load
+
         self.model = load(model, strength=strength, device=device)
 
     def __call__(self, data: NdarrayOrTensor) -> NdarrayOrTensor:

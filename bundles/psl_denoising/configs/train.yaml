@@ -25,8 +25,8 @@ train:
     dataset: "@train#dataset"
     inferer: "@train#inferer"
     max_epochs: 10
-    loss: {_target_: monai_psl.engines.PSLLoss, laplace_scale_hu: 1000}
-    optimizer: $torch.optim.AdamW(@network_def.parameters(), lr=@learning_rate, fused=True)
+    loss: {_target_: monai_psl.engines.PSLLoss, laplace_scale_hu: 60}
+    optimizer: {_target_: monai_psl.engines.Muon, params: $@network_def.parameters(), lr: "@learning_rate"}
     schedule: {_target_: monai_psl.engines.WarmupCosine}
     max_gradient_norm: 1.0
 
