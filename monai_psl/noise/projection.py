@@ -27,7 +27,7 @@ def water_equivalent(hu: Tensor) -> Tensor:
 
 
 def project(images: Tensor, views: int, bins: int) -> Tensor:
-    """Line integrals of [slices, rows, columns], as [slices, views, bins], on a grid as coarse as the bins."""
+    """Line integrals of [slices, rows, columns], as [slices, views, bins], on a grid as coarse."""
     rows, columns = images.shape[1:]
     diagonal = math.hypot(rows, columns)
     coarse_size = [min(side, math.ceil(side * bins / diagonal)) for side in (rows, columns)]

@@ -1,22 +1,22 @@
 """A ring of stacks on the device, from which batches are cut without leaving it."""
 
 import torch
-from stacks import SIZE, SLICES, Stack
+from stacks import SLICES, Stack
 from torch import Tensor
 from torch.nn import functional
 
 from monai_psl.noise import CELL_PX, MAP_CHANNELS, neighbour_indices, sigma_map
 from monai_psl.noise.field import SIGMA, SLICE_CORRELATION
 
-PATCH_PX = 160
 _CORNERS = 128
-_SINGLE_SLICE_SHARE = 0.55
+_SINGLE_SLICE_SHARE = 0.6
 
 
 class Pool:
-    def __init__(self, capacity: int, device: torch.device) -> None:
-        cells = SIZE // CELL_PX
-        self.clean, self.noisy = torch.zeros(2, capacity, SLICES, SIZE, SIZE, device=device)
+    def __init__(self, capacity: int, size_px: int, patch_px: int, device: torch.device) -> None:
+        self.patch_px = patch_px
+        cells = size_px // CELL_PX
+        self.clean, self.noisy = torch.zeros(2, capacity, SLICES, size_px, size_px, device=device)
         self.maps = torch.zeros(capacity, SLICES, MAP_CHANNELS, cells, cells, device=device)
         self.neighbours = torch.zeros(capacity, SLICES, 5, dtype=torch.long, device=device)
         self.corners = torch.zeros(capacity, _CORNERS, dtype=torch.long, device=device)
@@ -28,7 +28,7 @@ class Pool:
         self.clean[slot], self.noisy[slot], self.maps[slot] = stack.clean, stack.noisy, stack.maps
         self.neighbours[slot] = neighbour_indices(stack.positions_mm, 2)
         body = functional.avg_pool2d((stack.clean[2:3] > -400).float(), CELL_PX)
-        chance = functional.avg_pool2d(body, PATCH_PX // CELL_PX, stride=1).flatten() ** 1.5 + 0.01
+        chance = functional.avg_pool2d(body, self.patch_px // CELL_PX, stride=1).flatten() ** 1.5 + 0.01
         self.corners[slot] = torch.multinomial(chance, _CORNERS, replacement=True)
         self.added += 1
         self.filled.fill_(min(self.added, len(self.clean)))
@@ -41,18 +41,20 @@ class Pool:
         alone = (draws[2] < _SINGLE_SLICE_SHARE)[:, None]
         slices = torch.where(alone, middle[:, None], self.neighbours[stack, middle])
         corner = self.corners[stack, (draws[3] * _CORNERS).long()]
-        across = (SIZE - PATCH_PX) // CELL_PX + 1
+        across = (self.clean.shape[-1] - self.patch_px) // CELL_PX + 1
         top, left = corner // across, corner % across
 
         def patches(images: Tensor, side: int, step: int) -> Tensor:
             return images.unfold(-2, side, step).unfold(-2, side, step)
 
-        image = patches(self.noisy, PATCH_PX, CELL_PX)[stack[:, None], slices, top[:, None], left[:, None]]
-        clean = patches(self.clean, PATCH_PX, CELL_PX)[stack, middle, top, left]
-        maps = patches(self.maps, PATCH_PX // CELL_PX, 1)[stack, middle, :, top, left]
+        image = patches(self.noisy, self.patch_px, CELL_PX)[
+            stack[:, None], slices, top[:, None], left[:, None]
+        ]
+        clean = patches(self.clean, self.patch_px, CELL_PX)[stack, middle, top, left]
+        maps = patches(self.maps, self.patch_px // CELL_PX, 1)[stack, middle, :, top, left]
         maps[:, SLICE_CORRELATION] *= ~alone[..., None, None]
         maps[:, SIGMA] *= torch.exp(0.06 * torch.randn(size, 1, 1, 1, device=device))
-        sigma_hu = sigma_map(maps, (PATCH_PX, PATCH_PX))[:, 0]
+        sigma_hu = sigma_map(maps, (self.patch_px, self.patch_px))[:, 0]
         # Soft tissue is read in the narrowest window, so errors show most there.
         weight = 0.05 + 0.25 * (clean > -950) + 0.7 * ((clean > -250) & (clean < 350))
         return (

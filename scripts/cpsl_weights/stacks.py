@@ -8,13 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from monai_psl.engines.padding import fill_padding
 from monai_psl.noise import Kernel, Scanner, make_phantom, measure_noise
 from monai_psl.noise.draw import slice_mixing
 from monai_psl.noise.phantom import Canvas
 from monai_psl.noise.scanner import reconstructed_noise
 from monai_psl.noise.spectrum import polar_frequencies
 
-SLICES, SIZE = 6, 512
+SLICES = 5
+SCAN_PX = 512
 PHANTOM_SHARE = 0.25
 
 
@@ -35,19 +37,21 @@ class Stack:
 
 
 class StackMaker:
-    def __init__(self, volumes: list[Volume], seed: int) -> None:
-        self.volumes, self.device = volumes, volumes[0].hu.device
+    """Stacks `size` pixels wide. Below `SCAN_PX` they show part of a body, and are much quicker to make."""
+
+    def __init__(self, volumes: list[Volume], size: int, seed: int) -> None:
+        self.volumes, self.size, self.device = volumes, size, volumes[0].hu.device
         self.rng = np.random.default_rng(seed)
         self.generator = torch.Generator(self.device).manual_seed(seed)
-        self.frequency = polar_frequencies(SIZE, SIZE)[0].to(self.device)
-        axis = torch.linspace(-1, 1, SIZE, device=self.device)
-        self.outside_field = torch.hypot(axis, axis[:, None]) > 1
+        self.frequency = polar_frequencies(self.size, self.size)[0].to(self.device)
+        self.axis = torch.linspace(-1, 1, self.size, device=self.device)
 
     def __call__(self) -> Stack:
         sharpness = self.rng.uniform()
         cutoff_per_px = 0.12 + 0.1 * sharpness if self._chance(0.1) else 0.24 + 0.34 * sharpness
         noise_hu = (
-            self._log_uniform(3, 400) if self._chance(0.35) else self._log_uniform(13, 45) * 3**sharpness
+            self._log_uniform(*((3, 20), (14, 48), (14, 48), (14, 48), (35, 170))[self.rng.integers(5)])
+            * 3**sharpness
         )
         volume = self._quiet_volume(noise_hu)
         anatomy, pixel_mm, step_mm, overlap = self._phantom() if volume is None else self._open_scan(volume)
@@ -71,14 +75,19 @@ class StackMaker:
         if self._chance(0.75):
             noisy = noisy.clamp(min=-1024 if self._chance(0.7) else -1000)
         measured = noisy
-        if self._chance(0.4):
-            clean, noisy = (image.masked_fill(self.outside_field, -1000) for image in (clean, noisy))
-            measured = noisy.masked_fill(self.outside_field, math.nan)
+        if self._chance(0.2):  # a round field of view, with padding or plain air around it
+            outside = torch.hypot(self.axis, self.axis[:, None]) > 1
+            measured = noisy.masked_fill(outside, math.nan if self._chance(0.6) else -1024)
+            noisy = fill_padding(measured)[0]
+            clean = torch.where(outside, noisy, clean)
         positions_mm = np.arange(SLICES) * step_mm
         return Stack(clean, noisy, measure_noise(measured, positions_mm).maps(), positions_mm)
 
     def _chance(self, probability: float) -> bool:
         return bool(self.rng.uniform() < probability)
+
+    def _count(self, in_whole_scan: float) -> int:
+        return round(in_whole_scan * (self.size / SCAN_PX) ** 2)
 
     def _log_uniform(self, low: float, high: float) -> float:
         return math.exp(self.rng.uniform(math.log(low), math.log(high)))
@@ -99,7 +108,7 @@ class StackMaker:
         overlap = self._overlap(step_mm)
         geometry = {"pixel_mm": pixel_mm, "step_mm": step_mm, "thickness_mm": step_mm / (1 - overlap)}
         seed = int(self.rng.integers(1_000_000, 2**31))  # small seeds are left for tests and benchmarks
-        hu = make_phantom(SLICES, SIZE, seed=seed, region=region, device=self.device, **geometry)
+        hu = make_phantom(SLICES, self.size, seed=seed, region=region, device=self.device, **geometry)
         return hu, pixel_mm, step_mm, overlap
 
     def _quiet_volume(self, noise_hu: float) -> Volume | None:
@@ -113,9 +122,10 @@ class StackMaker:
         stride = (
             self.rng.choice([1, 1, 1, 2, 0.5, 0.7]) if volume.step_mm < 3 else self.rng.choice([1, 0.4, 0.6])
         )
-        places = self.rng.uniform(0, len(volume.hu) - 1.001 - stride * (SLICES - 1)) + stride * np.arange(
-            SLICES
-        )
+        starts = self.rng.uniform(0, len(volume.hu) - 1.001 - stride * (SLICES - 1), 2)
+        # The one with more tissue, because the open scans have much lung and little abdomen.
+        start = max(starts, key=lambda place: int((volume.hu[int(place)] > -300).sum()))
+        places = start + stride * np.arange(SLICES)
         places = np.floor(places) if stride >= 1 else places
         below = volume.hu[places.astype(int)].nan_to_num(-1000.0)
         above = volume.hu[places.astype(int) + 1].nan_to_num(-1000.0)
@@ -130,8 +140,11 @@ class StackMaker:
         )
         rotation = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
         linear = rotation * self.rng.uniform(0.87, 1.15, 2) * [self.rng.choice([-1, 1]), 1] / zoom
-        theta = hu.new_tensor(np.c_[linear, self.rng.normal(0, 0.06, 2)])[None]
-        grid = functional.affine_grid(theta, [1, SLICES, SIZE, SIZE], align_corners=False)
+        shown = self.size / SCAN_PX
+        body = (hu[0] > -300).nonzero().flip(1).cpu().numpy() * 2 / SCAN_PX - 1
+        centre = (1 - shown**2) * self.rng.choice(body) + self.rng.normal(0, 0.06, 2)
+        theta = hu.new_tensor(np.c_[linear * shown, centre])[None]
+        grid = functional.affine_grid(theta, [1, SLICES, self.size, self.size], align_corners=False)
         hu = functional.grid_sample(hu[None] + 1000, grid, "bicubic", align_corners=False)[0] - 1000
         if self._chance(0.04):  # the patient moved
             hu[SLICES // 2 :] = hu[SLICES // 2 :].roll(tuple(self.rng.integers(-6, 7, 2).tolist()), (1, 2))
@@ -149,8 +162,8 @@ class StackMaker:
         return hu + self.rng.normal(0, 10)
 
     def _details(self, canvas: Canvas) -> Tensor:
-        """Faint lesions and vessels, so that the network expects them, and lesions that end abruptly along z."""
-        details = canvas.lesions(int(self.rng.integers(16, 160)), self.rng.uniform(15, 50))
+        """Faint lesions and vessels, so that the network expects them; some end abruptly along z."""
+        details = canvas.lesions(self._count(self.rng.uniform(16, 200)), self.rng.uniform(15, 50))
         if self._chance(0.5):
             vessels = canvas.vessels(self.rng.uniform(12, 30), self.rng.uniform(0.8, 2.5))
             details += self.rng.uniform(-30, 90) * vessels * canvas.blobs(50, 0)
@@ -158,7 +171,7 @@ class StackMaker:
         for _ in range(2):
             first = int(self.rng.integers(SLICES))
             details[first : first + int(self.rng.integers(1, 5))] += one_slice.lesions(
-                24, self._log_uniform(20, 120)
+                self._count(32), self._log_uniform(20, 120)
             )
         return details
 
@@ -167,13 +180,18 @@ class StackMaker:
     ) -> Tensor:
         if self._chance(0.03):
             lags = torch.arange(1.0, 4, device=self.device)
-            white = torch.randn(SLICES, SIZE * SIZE, generator=self.generator, device=self.device)
+            white = torch.randn(SLICES, self.size * self.size, generator=self.generator, device=self.device)
             return noise_hu * (slice_mixing((1 - lags * (1 - overlap)).clamp(min=0), SLICES) @ white).view_as(
                 anatomy
             )
         starved = self._chance(0.25)
+        water_per_mm = self.rng.uniform(0.022, 0.036) if starved else self.rng.uniform(0.012, 0.024)
+        if self.size < SCAN_PX:  # the part attenuates as a whole, oval body would
+            water_per_mm *= (SCAN_PX / self.size) ** 0.5
+            oval = torch.hypot(self.axis, self.axis[:, None] / self.rng.uniform(0.6, 1.2))
+            anatomy = (anatomy + 1000) * (3.5 - 2.5 * oval).clamp(0, 1) - 1000
         scanner = Scanner(
-            water_per_mm=self.rng.uniform(0.022, 0.036) if starved else self.rng.uniform(0.012, 0.024),
+            water_per_mm=water_per_mm,
             bowtie=self.rng.uniform(0, 3),
             modulation=0 if starved else self.rng.uniform(0, 0.7),
             view_blur=self.rng.uniform(0, 0.28),
