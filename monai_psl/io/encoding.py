@@ -80,8 +80,7 @@ class Encoding:
 
     def _decode(self, stored: np.ndarray) -> tuple[np.ndarray, list[tuple[float, float]]]:
         hu = self.rescale(stored)
-        if stored.dtype.kind == "f" or not np.isfinite(hu.sum()):
-            hu[np.isinf(hu)] = np.nan
+        hu[np.isinf(hu)] = np.nan
         padding = [*self._declared(stored), *self._undeclared(stored, hu)] if self.hu else []
         padding = list(dict.fromkeys(padding))
         for low, high in padding:

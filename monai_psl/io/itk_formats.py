@@ -57,6 +57,11 @@ def _mark(header: str) -> Mark | None:
     return Mark.parse(found[1]) if found else None
 
 
+def _utf8(text: str) -> str:
+    """ITK reads notes in any encoding, but takes back only UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
 @contextmanager
 def _as_damage(path: Path) -> Iterator[None]:
     try:
@@ -180,7 +185,7 @@ class ItkSink(Sink):
         image.SetOrigin(scan.origin)
         image.SetDirection(itk.matrix_from_array(np.ascontiguousarray(scan.direction)))
         for key, note in {**scan.notes, _MARK_KEY: description}.items():
-            image[key] = note
+            image[_utf8(key)] = _utf8(note)
         folder = drafts[0].parent
         image_io = scan.image_io()
         image_io.SetCompressionLevel(1)

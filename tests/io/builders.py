@@ -1,7 +1,9 @@
 """Generated scans, and a stand-in for a denoiser."""
 
+import resource
 import shutil
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +139,17 @@ def pixels(paths):
 
 def all_files(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+@contextmanager
+def disk_full():
+    """Writes fail once a file has 1,000 bytes."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def run(program, *arguments):

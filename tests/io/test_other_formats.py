@@ -8,7 +8,7 @@ from PIL import Image
 
 from monai_psl.errors import ScanError
 from monai_psl.io import Destination, find_scan, find_scans, is_written, write_nifti
-from tests.io.builders import DENOISED, all_files, body, process, read_back
+from tests.io.builders import DENOISED, all_files, body, disk_full, process, read_back
 
 
 def save_itk(path, values, compressed=False):
@@ -74,6 +74,15 @@ def test_damaged_itk_files_are_refused(tmp_path, name, fault, compressed):
     path.write_bytes(data[:-50] if fault == "cut" else data.replace(b"32 24 4", sizes[fault]))
     with pytest.raises(ScanError, match=f"{name} is damaged"):
         find_scan(path).read()
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("name", ["ct.nrrd", "ct.nhdr", "ct.mha", "ct.mhd"])
+def test_a_full_disk_leaves_no_itk_file(tmp_path, name, compressed):
+    path = save_itk(tmp_path / name, body(), compressed)
+    with disk_full(), pytest.raises(ScanError, match="cannot write to"):
+        process(path, tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_without_itk_the_extra_is_named(tmp_path, monkeypatch):

@@ -1,4 +1,3 @@
-import resource
 import signal
 import subprocess
 import sys
@@ -10,7 +9,7 @@ import pytest
 
 from monai_psl.errors import ScanError, UsageError
 from monai_psl.io import Destination, find_scan, find_scans, is_written, open_writer, write_nifti
-from tests.io.builders import DENOISED, all_files, body, process, read_back, series
+from tests.io.builders import DENOISED, all_files, body, disk_full, process, read_back, series
 
 
 @pytest.fixture(params=["dicom", "nifti"])
@@ -108,13 +107,8 @@ def test_an_interrupt_while_files_get_their_names_leaves_no_partial_series(tmp_p
 
 
 def test_a_full_disk_gives_a_message_and_leaves_nothing(source, tmp_path):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
-    try:
-        with pytest.raises(ScanError, match="cannot write to"):
-            process(source, tmp_path / "out")
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with disk_full(), pytest.raises(ScanError, match="cannot write to"):
+        process(source, tmp_path / "out")
     assert not (tmp_path / "out").exists()
 
 

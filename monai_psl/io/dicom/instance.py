@@ -1,5 +1,6 @@
 """The little that is kept of each DICOM file's header: enough to order its frames and read them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -198,6 +199,15 @@ def _encoding(
     return encoding
 
 
+def _spans_a_plane(orientation: tuple[float, ...]) -> bool:
+    """Whether these are two unit vectors at a right angle. Anonymisers may write zeros."""
+    if len(orientation) != 6:
+        return False
+    row, column = orientation[:3], orientation[3:]
+    lengths = (math.hypot(*row), math.hypot(*column), math.dist(row, column) / math.sqrt(2))
+    return all(abs(length - 1) < 0.02 for length in lengths)
+
+
 def _frame(instance: Instance, index: int, spans: Spans, macro: Macros, encoding: Encoding) -> Frame:
     top, measures = macro(""), macro("PixelMeasuresSequence")
     pixel_mm = numbers(measures, "PixelSpacing")
@@ -210,7 +220,7 @@ def _frame(instance: Instance, index: int, spans: Spans, macro: Macros, encoding
         spans,
         encoding,
         pixel_mm=pixel_mm if len(pixel_mm) == 2 and min(pixel_mm) > 0 else (1.0, 1.0),
-        orientation=orientation if len(orientation) == 6 and any(orientation) else (),
+        orientation=orientation if _spans_a_plane(orientation) else (),
         position=position if len(position) == 3 else (),
         thickness_mm=abs(sum(numbers(measures, "SliceThickness")[:1])) or 1.0,
         kernel="".join(filter(str.isprintable, phase[-1].decode("latin-1"))),

@@ -15,9 +15,10 @@ _SAME_PLANE = 2e-3
 
 
 def normal(frame: Frame) -> np.ndarray:
-    direction = np.cross(frame.orientation[:3], frame.orientation[3:]) if frame.orientation else np.zeros(3)
-    length = np.linalg.norm(direction)
-    return direction / length if 0 < length < np.inf else np.array([0.0, 0.0, 1.0])
+    if not frame.orientation:
+        return np.array([0.0, 0.0, 1.0])
+    direction = np.cross(frame.orientation[:3], frame.orientation[3:])
+    return direction / np.linalg.norm(direction)
 
 
 def split_stacks(frames: Sequence[Frame]) -> list[Stack]:
