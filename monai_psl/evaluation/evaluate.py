@@ -60,11 +60,7 @@ def evaluate(
             finally:
                 for opened in (scan, *(other for found in others.values() for other in found)):
                     opened.close()
-            # The report names no path, so this is where the user learns which scan is which.
-            console.say(f"Scan {number} is {scan.label}")
-            for verdict in summary["verdicts"]:
-                show = console.warn if verdict["level"] == "problem" else console.say
-                show(f"  {verdict['headline']}. {verdict['detail']}")
+            _tell(summary, scan, console)
     if report.scans:
         report.write(output)
         console.say(f"The report is {output / REPORT_FILE}")
@@ -84,6 +80,14 @@ def find_others(
     for line in failed:
         console.warn(line)
     return found.scans
+
+
+def _tell(summary: Summary, scan: Scan, console: Console) -> None:
+    """The report names no path, so this is where the user learns which scan is which."""
+    verdicts = summary["verdicts"]
+    show = console.warn if verdicts[0]["level"] == "problem" else console.say
+    lines = [f"{verdict['headline']}. {verdict['detail']}" for verdict in verdicts]
+    show("\n  ".join([f"Scan {summary['number']} is {scan.label}", *lines]))
 
 
 class _Report:

@@ -18,10 +18,10 @@ TISSUES_HU = {
 }
 SMOOTHING_PX = 2.0
 MAX_ROIS = 6
-# Smoothing leaves from a tenth to two thirds of CT noise, by kernel and pixel size, but most of any anatomy.
-MAX_SMOOTH_SHARE = 0.7
-# Whatever that share, a square that varies less than the first is flat, and more than the second is not.
-SURELY_FLAT_HU, SURELY_ANATOMY_HU = 3.0, 50.0
+# How much variation smoothing may leave in a flat square, by how much it had: (before, after) in HU.
+# Smoothing leaves most of any anatomy. Of noise it leaves two thirds in a head scan, with its soft kernel
+# and small pixels, but under half in the noisier scans of the body.
+FLAT_LIMITS_HU = ((4.0, 3.0), (12.0, 8.0), (17.0, 8.0), (110.0, 50.0))
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def find_flat_rois(
         return []
     mean, structure = _box_statistics(smooth(image), size_px, step_px)
     _, total = _box_statistics(image, size_px, step_px)
-    flat = structure <= np.clip(MAX_SMOOTH_SHARE * total, SURELY_FLAT_HU, SURELY_ANATOMY_HU)
+    flat = structure <= np.interp(total, *zip(*FLAT_LIMITS_HU, strict=True))
     score = np.where(flat & (mean >= tissue_hu[0]) & (mean <= tissue_hu[1]), structure, np.inf)
     limit = 1.5 * score.min() + 1
     reach = -(-size_px // step_px) - 1

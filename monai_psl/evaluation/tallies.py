@@ -196,4 +196,7 @@ def _finite_mean(values: np.ndarray) -> float:
 
 
 def _pooled(statistics: np.ndarray) -> tuple[float, float]:
-    return _finite_mean(statistics[:, 0]), float(np.sqrt(_finite_mean(statistics[:, 1] ** 2)))
+    """The median slice's, so that a few slices with poor regions do not set the scan's noise."""
+    measured = statistics[~np.isnan(statistics[:, 1])]
+    mean, deviation = np.median(measured, axis=0) if len(measured) else (np.nan, np.nan)
+    return float(mean), float(deviation)

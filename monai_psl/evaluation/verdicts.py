@@ -13,9 +13,13 @@ CLEAR_NOISE_REDUCTION = 0.15
 NOISE_FREE_HU = 0.5
 MAX_SHIFT_HU = 2.0
 MAX_TEXTURE_SHIFT = 0.25
-# An edge's imprint on the difference image, and all change at edges, in units of the input's noise.
-MAX_IMPRINT = {"high_contrast": 0.4, "soft_tissue": 0.4}
-MAX_EDGE_CHANGE = 2.0
+# An edge's imprint on the difference image, in units of the input's noise. Noise itself helps to place
+# soft-tissue edges, so there even a full-dose scan leaves about 0.25.
+MAX_IMPRINT = {"high_contrast": 0.25, "soft_tissue": 0.4}
+# All change at strong edges, in the same units. Removing noise alone gives at most about 1.
+MAX_EDGE_CHANGE = 1.5
+# On a scan with little noise, a change that is a tiny share of the edge's contrast shows but does no harm.
+HARMLESS_IMPRINT, HARMLESS_CHANGE = 0.01, 0.03
 EDGE_NAMES = {"high_contrast": "strong edges (skin, bone, lung)", "soft_tissue": "soft-tissue edges"}
 
 
@@ -76,26 +80,35 @@ def _anatomy(summary: Summary) -> Verdict:
     noise_hu = max(noise_hu, NOISE_FREE_HU)
     leaked = "Anatomy has leaked into the difference"
     for name, edges in measured.items():
-        if edges["imprint_hu"] > MAX_IMPRINT[name] * noise_hu:
+        if _outline_shows(edges, MAX_IMPRINT[name] * noise_hu):
             detail = (
                 f"The outline of {EDGE_NAMES[name]} shows in the difference: ±{edges['imprint_hu']:.0f} HU, "
-                f"where the noise is {noise_hu:.0f} HU. {_sharpness(edges)}"
-            )
-            return Verdict("anatomy_leaked", "problem", leaked, detail)
-    for name, edges in measured.items():
-        if edges["change_rms_hu"] > MAX_EDGE_CHANGE * noise_hu:
-            detail = (
-                f"Pixels at {EDGE_NAMES[name]} changed by {edges['change_rms_hu']:.0f} HU, too much for "
-                f"noise of {noise_hu:.0f} HU. Slices may have been mixed, or the image moved."
+                f"where the noise is {noise_hu:.0f} HU.{_sharpness(edges)}"
             )
             return Verdict("anatomy_leaked", "problem", leaked, detail)
     name, edges = next(iter(measured.items()))
-    detail = f"What was removed shows no clear outline of {EDGE_NAMES[name]}. {_sharpness(edges)}"
+    limit_hu = max(MAX_EDGE_CHANGE * noise_hu, HARMLESS_CHANGE * edges["contrast_hu"])
+    if edges["change_rms_hu"] > limit_hu:
+        detail = (
+            f"Pixels at {EDGE_NAMES[name]} changed by {edges['change_rms_hu']:.0f} HU, too much for "
+            f"noise of {noise_hu:.0f} HU. Slices may have been mixed, or the image moved."
+        )
+        return Verdict("anatomy_leaked", "problem", leaked, detail)
+    detail = (
+        f"The imprint of {EDGE_NAMES[name]} on the difference is only ±{edges['imprint_hu']:.0f} HU, "
+        f"on steps of {edges['contrast_hu']:.0f} HU.{_sharpness(edges)}"
+    )
     return Verdict("anatomy_kept", "good", "Edges were kept", detail)
 
 
+def _outline_shows(edges: Summary, limit_hu: float) -> bool:
+    """Whether the imprint is large for the noise, large for the edge, and much of all that changed there."""
+    limits_hu = (limit_hu, HARMLESS_IMPRINT * edges["contrast_hu"], edges["change_rms_hu"] / 2)
+    return bool(edges["imprint_hu"] > max(limits_hu))
+
+
 def _sharpness(edges: Summary) -> str:
-    return "" if math.isnan(edges["epr"]) else f"They keep {edges['epr']:.0%} of their sharpness."
+    return "" if math.isnan(edges["epr"]) else f" They keep {edges['epr']:.0%} of their sharpness."
 
 
 def _shift(summary: Summary) -> Verdict | None:
