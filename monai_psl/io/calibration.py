@@ -40,7 +40,7 @@ def _judge_without_air(values: np.ndarray, low: float, high: float) -> None:
     if whole_numbers and low >= 0 and high <= 255 and np.mean(values[1:] == values[:-1]) > 0.5:
         distinct = len(np.unique(values))
         if distinct <= 32 or (distinct < 128 and high < 200):
-            raise NotEligible("a mask or label map, not CT")
+            raise NotEligible("a mask or label map; if it is CT scaled to 0-255, give its scale with --scale")
     if max(-low, high) < 20:
         raise ScanError(f"not in HU: {span}, as if scaled to 0-1 or normalised; {SCALE_CURE}")
     if low >= 0 and high <= 255:

@@ -50,7 +50,9 @@ class ScanWriter:
         for index, hu, source in zip(range(start, stop), slab, scan.stored(start, stop), strict=True):
             encoding = scan.encoding(index)
             if self._uncertainty:
-                self._put(index, np.where(np.isnan(encoding.decode(source)) | np.isnan(hu), np.float32(0), hu))
+                self._put(
+                    index, np.where(np.isnan(encoding.decode(source)) | np.isnan(hu), np.float32(0), hu)
+                )
             else:
                 self._put(index, encoding.encode(hu, source))
         self.written = stop

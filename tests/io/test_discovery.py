@@ -88,6 +88,8 @@ def test_a_list_of_files_makes_a_scan(tmp_path):
         ({"RescaleType": "MGML"}, "'MGML', not HU"),
         ({"RescaleType": "US", "ImageType": ["DERIVED", "SECONDARY", "AXIAL", "MAT_SPECIFIC"]}, "material"),
         ({"RescaleType": "US", "ImageType": ["DERIVED", "PRIMARY", "PERFUSION", "RCBF"]}, "perfusion"),
+        ({"RescaleType": ..., "ImageType": ["DERIVED", "SECONDARY", "PERFUSION"]}, "perfusion"),
+        ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "IODINE_DENSITY"]}, "material"),
         ({"SOPClassUID": uid.SecondaryCaptureImageStorage}, "screen capture"),
         ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, "screen capture"),
         ({"PhotometricInterpretation": "RGB"}, "colour"),

@@ -46,6 +46,8 @@ def test_slices_are_ordered_by_position(tmp_path, number):
     [
         (along_z(0, 1, 2, 0, 1, 2), [0, 1, 2, 3, 4, 5]),
         (along_z(0, 0, 1, 1, 2, 2), [0, 2, 4, 1, 3, 5]),
+        (along_z(0, 1, 2, 0.01, 0.98, 2), [0, 1, 2, 3, 4, 5]),
+        (along_z(0, 1, 2, 0.5, 2.5, 4.5) | {"SliceThickness": lambda i: 1 + i // 3}, [0, 1, 2, 3, 4, 5]),
         (
             along_z(0, 0, 1, 1, 2, 2) | {"AcquisitionNumber": [1, 2, 2, 1, 1, 2].__getitem__},
             [0, 3, 4, 1, 2, 5],

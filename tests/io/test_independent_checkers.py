@@ -17,6 +17,7 @@ SOURCES = {
     "classic": lambda folder: series(folder, **OBLIQUE),
     "uneven": lambda folder: series(folder, ImagePositionPatient=lambda index: [0, 0, index**2]),
     "anonymised": lambda folder: series(folder, SOPInstanceUID="", StudyInstanceUID="", Manufacturer=""),
+    "worded": lambda folder: series(folder, SOPInstanceUID="ANON{}".format),
     "enhanced": lambda folder: enhanced(folder / "ct.dcm", body(), [0, 2, 4, 7]),
 }
 
@@ -41,7 +42,7 @@ def test_dicom3tools_finds_no_error_that_the_source_lacks(tmp_path, source, kind
     outputs = process(tmp_path / "in", tmp_path / "out", np.abs, Derivation(kind, "cpsl"))
     assert errors("dciodvfy", outputs[0]) <= errors("dciodvfy", sources[0])
     assert not errors("dcentvfy", *outputs)
-    if source != "anonymised":
+    if source not in ("anonymised", "worded"):
         assert not errors("dcentvfy", *sources, *outputs)
     assert not [line for line in run("dcmdump", outputs[0]).splitlines() if line.startswith(("E:", "W:"))]
 

@@ -63,6 +63,11 @@ def new_uid(*entropy: str) -> str:
     return uid.generate_uid("2.25.", list(entropy))[:43] if entropy else uid.generate_uid(None)
 
 
+def _can_be_cited(instance: Instance) -> bool:
+    """Anonymisers leave UIDs blank, or put words in them."""
+    return len(instance.sop_instance) <= 64 and bool(uid.RE_VALID_UID.match(instance.sop_instance))
+
+
 class DerivedHeaders:
     """Makes the headers of one new series."""
 
@@ -165,7 +170,7 @@ class DerivedHeaders:
         return change(
             DerivationDescription=self._description,
             DerivationCodeSequence=[*codes, _DERIVATION_CODES[self._kind]],
-            SourceImageSequence=[reference] if instance.sop_instance else [] if frame_number else None,
+            SourceImageSequence=[reference] if _can_be_cited(instance) else [] if frame_number else None,
         )
 
     def _classic(self, instance: Instance, source: Dataset) -> Changes:
@@ -191,7 +196,7 @@ class DerivedHeaders:
                 for number, groups in enumerate(per_frame, start=1)
             ],
         )
-        if instance.sop_instance:
+        if _can_be_cited(instance):
             reference = item(
                 ReferencedSOPClassUID=instance.sop_class, ReferencedSOPInstanceUID=instance.sop_instance
             )

@@ -13,10 +13,10 @@ CT_CLASSES = (uid.CTImageStorage, *MULTI_FRAME_CLASSES)
 
 _LOCALIZERS = {"LOCALIZER", "SCOUT", "TOPOGRAM", "SURVIEW", "SCANOGRAM"}
 _CAPTURES = {"SCREEN SAVE", "SCREEN_SAVE", "CT_SOM5 PROT", "DOSE_INFO", "DOSE REPORT"}
-_MAPS = {
-    *("MAT_SPECIFIC", "MAT_FRACTIONAL", "MAT_VALUE_BASED", "EFF_ATOMIC_NUM", "ELECTRON_DENSITY", "IODINE"),
-    *("RCBF", "RCBV", "CBF", "CBV", "MTT", "TTP", "TMAX"),
-}
+_MAP = re.compile(
+    r"MAT_(SPECIFIC|FRACTIONAL|VALUE_BASED)|EFF_ATOMIC_NUM|ELECTRON_DENSITY|Z.?EFF.*|IODINE(?!.?REMOVED).*"
+    r"|R?CB[FV]|MTT|TTP|TMAX"
+)
 _SAYS_HU = re.compile(r"^H\W?U(?![A-Z])|HOUN|HOUS|HNSF|^CT\W?(NUMBER|VALUE)", re.IGNORECASE)
 _SAYS_NOTHING = ("", "US", "UNSPECIFIED", "UNKNOWN", "NONE", "NORMALIZED")
 
@@ -53,7 +53,10 @@ def check_content(image_type: str, rescale_type: str) -> None:
         raise NotEligible("a localizer")
     if terms & _CAPTURES:
         raise NotEligible("a screen capture or other picture, not a CT slice")
-    if maps := terms & _MAPS:
+    maps = set(filter(_MAP.fullmatch, terms))
+    if {"DERIVED", "PERFUSION"} <= terms and not says_hu(rescale_type):
+        maps = maps or {"PERFUSION"}
+    if maps:
         raise NotEligible(f"a material or perfusion map ({min(maps)}), not HU")
     if not says_hu(rescale_type) and rescale_type.upper() not in _SAYS_NOTHING:
         raise NotEligible(f"a map whose values are {rescale_type[:16]!r}, not HU")

@@ -27,6 +27,7 @@ _PHASE_ATTRIBUTES = (
     ("", "TemporalPositionIdentifier"),
     ("CardiacSynchronizationSequence", "NominalPercentageOfCardiacPhase"),
     ("", "AcquisitionNumber"),
+    ("PixelMeasuresSequence", "SliceThickness"),
     ("CTReconstructionSequence", "ConvolutionKernel"),
 )
 

@@ -10,7 +10,6 @@ from monai_psl.io.dicom.instance import Frame
 Stack = list[tuple[float, Frame]]
 """Frames with their positions along the normal, ascending."""
 
-_SAME_POSITION_MM = 1e-3
 _SAME_PLANE = 2e-3
 
 
@@ -51,12 +50,18 @@ def _place(frames: list[Frame]) -> Stack:
     return list(zip(positions_mm.tolist(), frames, strict=True))
 
 
+def _tolerance_mm(placed: Stack) -> float:
+    """How near two slices are when they are at one position. Micro-CT has finer steps and pixels."""
+    return min(0.05, 0.1 * placed[0][1].pixel_mm[0])
+
+
 def _layers(placed: Stack) -> list[Stack]:
     """The first frame at each position, then the second, and so on."""
     by_position = sorted(range(len(placed)), key=lambda index: placed[index][0])
     places: list[list[int]] = []
+    tolerance_mm = _tolerance_mm(placed)
     for index in by_position:
-        if not places or placed[index][0] - placed[places[-1][-1]][0] > _SAME_POSITION_MM:
+        if not places or placed[index][0] - placed[places[-1][-1]][0] > tolerance_mm:
             places.append([])
         places[-1].append(index)
     layers: dict[int, Stack] = defaultdict(list)
@@ -68,7 +73,7 @@ def _layers(placed: Stack) -> list[Stack]:
 
 def _split_phases(placed: Stack) -> list[Stack]:
     """Split by the first attribute that marks passes over one range; failing that, by order of arrival."""
-    layers = _layers(placed)
+    layers, tolerance_mm = _layers(placed), _tolerance_mm(placed)
     for attribute in range(len(placed[0][1].phase)):
         groups: dict[bytes, Stack] = defaultdict(list)
         for entry in placed:
@@ -78,8 +83,6 @@ def _split_phases(placed: Stack) -> list[Stack]:
             stacks = [group[0] for group in split]
             # A step-and-shoot scan numbers each rotation, but those follow on and do not overlap.
             overlap_mm = min(stack[-1][0] for stack in stacks) - max(stack[0][0] for stack in stacks)
-            if overlap_mm > _SAME_POSITION_MM or (
-                len(stacks) == len(layers) and overlap_mm > -_SAME_POSITION_MM
-            ):
+            if overlap_mm > tolerance_mm or (len(stacks) == len(layers) and overlap_mm > -tolerance_mm):
                 return stacks
     return layers
