@@ -16,18 +16,23 @@ from numpy import float32, int32, uint64
 _OCTAVE = 2**23
 _EXPONENT_ZERO = float32(127 * _OCTAVE)
 _EXPONENT_FLOOR = float32(87 * _OCTAVE)  # Weights below 2**-40 change nothing, and denormals are slow.
-_GAIN = float32(1 / math.log(2) ** 2)  # The mean of _weight(t) / 2**t.
+_GAIN = float32(1.5 / math.log(2) ** 2)  # The mean of _weight(t) / 2**t.
 _FAST = {"contract", "nnan", "nsz"}
 
 
 @numba.njit(fastmath=_FAST)
 def _weight(exponent: float32) -> float32:
-    """_GAIN * 2**t within 1%, in five vector instructions: two broken lines, half an octave apart.
+    """_GAIN * 2**t in seven vector instructions: three such broken lines, a third of an octave apart.
 
-    Their errors change sign across a window, so a filter's output is far closer than that.
+    The ripple is 0.7% from trough to crest. That moves a weighted mean by at most a quarter as much of
+    the values' range: under half a grey level of 255.
     """
     bits = int32(max(exponent, _EXPONENT_FLOOR))
-    return int32(bits).view(float32) + float32(0.5**0.5) * int32(bits + _OCTAVE // 2).view(float32)
+    return (
+        int32(bits).view(float32)
+        + float32(2 ** (-1 / 3)) * int32(bits + _OCTAVE // 3).view(float32)
+        + float32(2 ** (-2 / 3)) * int32(bits + 2 * _OCTAVE // 3).view(float32)
+    )
 
 
 @numba.njit(nogil=True, error_model="numpy", fastmath=_FAST)

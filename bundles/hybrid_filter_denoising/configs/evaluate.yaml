@@ -1,0 +1,29 @@
+# Options; docs/bundles.md lists more. `initialize` checks them, and fills in `bundle_root` and `job`.
+dataset_dir: null
+reference_dir: null # the same scans at full dose, if there are any
+output_dir: null # gets the denoised scans, and report/report.html and report/metrics.json
+strength: null # 0 to 1; the model's own default if null
+device: auto
+bundle_root: null
+job: null
+
+spec: {_target_: monai_psl.models.parse_metadata, metadata: "@_meta_"}
+network_def: $@spec.build_network()
+network: $@job.load_weights(@network_def)
+dataset: $@job.scans
+inferer: {_target_: monai_psl.engines.ScanInferer, spec: "@spec", strength: "@strength", precision: $@job.precision}
+evaluator: {_target_: monai_psl.engines.ScanEvaluator, job: "@job", dataset: "@dataset", network: "@network", inferer: "@inferer"}
+report:
+  _target_: monai_psl.evaluation.evaluate.evaluate
+  source: "@dataset_dir"
+  denoised: "@output_dir"
+  reference: "@reference_dir"
+  output: $@output_dir / "report"
+  overwrite: true
+  series: $@job.series
+  scale: $@job.scale
+
+initialize: [{_target_: monai_psl.workflow.initialize}]
+run: [{_target_: monai_psl.workflow.run, engine_id: evaluator, then: report}]
+evaluation: "%run"
+evaluate: "%run"
