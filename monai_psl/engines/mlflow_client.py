@@ -10,6 +10,9 @@ from typing import Any
 from monai_psl import __version__
 from monai_psl.errors import PslError
 
+# Without this, the UI opens the experiment on its pages for language models.
+_KIND = {"mlflow.experimentKind": "custom_model_development"}
+
 
 @contextmanager
 def connect() -> Iterator[Any]:
@@ -41,7 +44,7 @@ def start_run(
         from mlflow.entities import Param
 
         found = client.get_experiment_by_name(experiment)
-        where = found.experiment_id if found else client.create_experiment(experiment)
+        where = found.experiment_id if found else client.create_experiment(experiment, tags=_KIND)
         run = client.create_run(where, run_name=name, tags={"monai_psl.version": __version__, **(tags or {})})
         client.log_batch(
             run.info.run_id, params=[Param(key, str(value)[:500]) for key, value in params.items()]

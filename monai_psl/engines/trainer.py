@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -108,7 +109,9 @@ class DenoiserTrainer(Trainer):
             self.state.epoch = min(int(self.progress * self.state.max_epochs), self.state.max_epochs - 1)
             seed = (self.job.seed + 1_000_003 * self.job.rank + 7919 * self.state.iteration) % 2**32
             with seeded(seed, self.transform):
-                self.data_loader = self.dataset.batches(self.network.context, self.state.device)
+                batches = self.dataset.batches(self.network.context, self.state.device)
+                # The first batch waits for scans to be read, which must not use up a short budget.
+                self.data_loader = itertools.chain([next(batches)], batches)
                 self._reported_s = self.budget.seconds_spent
                 self.budget.start()
                 super().run()

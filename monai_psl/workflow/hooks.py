@@ -18,7 +18,7 @@ def initialize() -> None:
     with exit_on_error():
         if "tracking_uri" in config:
             raise UsageError("Leave out --tracking: training logs to MLflow itself, at MLFLOW_TRACKING_URI.")
-        if dist.is_torchelastic_launched() and "distributed" not in config:
+        if dist.is_torchelastic_launched() and config.get("distributed") is None:
             if "train" in config:
                 raise UsageError("To train under torchrun, add the overlay multi_process.yaml.")
             config["distributed"] = True
