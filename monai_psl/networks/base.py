@@ -1,7 +1,5 @@
 """The one contract that lets every method share a trainer and an inferer."""
 
-from __future__ import annotations
-
 from torch import nn
 
 

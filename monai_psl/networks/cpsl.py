@@ -1,7 +1,5 @@
 """cPSL's network: a U-Net on the four phases, told what the noise is like."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch
@@ -116,7 +114,7 @@ class CPSLNet(Denoiser):
         )
         density = functional.avg_pool2d(block_hu, 4)
         densities = [(density / 1000).clamp(-1.1, 1.5), (density / 300).clamp(-1, 1)]
-        described = torch.cat([functional.interpolate(cells, scale_factor=2.0), *densities], 1)
+        described = torch.cat([functional.interpolate(cells, scale_factor=2.0)] + densities, 1)
         return self.describe(described.contiguous(memory_format=torch.channels_last))
 
     def _u_net(self, fine: Tensor, description: Tensor) -> Tensor:

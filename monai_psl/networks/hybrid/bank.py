@@ -72,7 +72,7 @@ def bilateral_filters(
     height, outputs = image.size(2), []
     for radius, sigma_px, sigma_range in zip(radii_px, sigmas_px, sigmas_range):  # noqa: B905 (TorchScript)
         size = 2 * radius + 1
-        images, guides = extend(image, radius).unfold(3, size, 1), extend(guide, radius).unfold(3, size, 1)
+        images, guides = _along_rows(image, radius), _along_rows(guide, radius)
         centre, width = guide.unsqueeze(4), (sigma_range * unit).unsqueeze(4)
         offsets2 = torch.arange(-radius, radius + 1, dtype=image.dtype, device=image.device).square()
         total, weight = torch.zeros_like(image), torch.zeros_like(image)
@@ -84,6 +84,12 @@ def bilateral_filters(
             weight = weight + weights.sum(4)
         outputs.append(total / weight)
     return torch.cat(outputs, 1)
+
+
+def _along_rows(image: Tensor, radius: int) -> Tensor:
+    """Each pixel's neighbours in its row, on a new last axis. `unfold` would fix an exported graph's size."""
+    padded, width = extend(image, radius), image.size(3)
+    return torch.stack([padded.narrow(3, shift, width) for shift in range(2 * radius + 1)], 4)
 
 
 class _SharedGuide(nn.Module):
