@@ -8,7 +8,18 @@ from collections.abc import Sequence
 from monai_psl import __version__
 from monai_psl.exits import exit_on_error
 
-COMMANDS = ("demo", "inspect", "denoise", "train", "evaluate", "compare", "simulate", "bundle")
+COMMANDS = (
+    "demo",
+    "inspect",
+    "denoise",
+    "train",
+    "evaluate",
+    "compare",
+    "simulate",
+    "bundle",
+    "export",
+    "package",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,108 @@
+"""Operators that run the bundle's own evaluator, so they give the command line's pixels at its speed."""
+
+from pathlib import Path
+from typing import Any
+
+from monai.deploy.core import ConditionType, Fragment, Operator, OperatorSpec
+from monai.deploy.operators import DICOMDataLoaderOperator
+
+from monai_psl.catalog import DEFAULT_MODEL
+from monai_psl.deploy.selection import find_model, select_scans
+from monai_psl.engines import ScanEvaluator
+from monai_psl.errors import PslError
+from monai_psl.io import Derivation, Destination, output_paths
+from monai_psl.workflow import build, open_config
+
+DENOISED_FILES = "denoised_files"
+SELECTED_SERIES = "study_selected_series_list"
+
+
+class DenoiseFolderOperator(Operator):
+    """Denoises every CT series in a folder, and writes each as a derived series. It needs a `CountCondition`.
+
+    Named output:
+        denoised_files: a list of paths. It need not be connected.
+
+    Args:
+        model: a shipped model's name, a trained one's folder, or a folder that holds one such.
+        options: those of `monai_psl.denoise` for a path, such as `strength`, `device` and `overwrite`.
+
+    Raises:
+        PslError: from the app's `run`, if no scan is found, or once the others are written if one fails.
+    """
+
+    def __init__(
+        self,
+        fragment: Fragment,
+        *conditions: Any,
+        input_folder: str | Path,
+        output_folder: str | Path,
+        model: str | Path = DEFAULT_MODEL,
+        name: str = "denoise",
+        **options: Any,
+    ) -> None:
+        self._model = find_model(model)
+        self._options = {**options, "dataset_dir": input_folder, "output_dir": output_folder}
+        super().__init__(fragment, *conditions, name=name)
+
+    def setup(self, spec: OperatorSpec) -> None:
+        spec.output(DENOISED_FILES).condition(ConditionType.NONE)
+
+    def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
+        evaluator = self._evaluator(op_input)
+        evaluator.run()
+        destination = Destination(evaluator.output_dir, evaluator.job.format)
+        scans = evaluator.dataset.found.scans
+        op_output.emit(
+            [file for scan in scans for file in output_paths(scan, destination, Derivation())], DENOISED_FILES
+        )
+
+    def _evaluator(self, op_input: Any) -> ScanEvaluator:
+        return build(open_config("inference", self._model, self._options), "evaluator")
+
+
+class DenoiseSeriesOperator(DenoiseFolderOperator):
+    """The same for only the series that `DICOMSeriesSelectorOperator` chose.
+
+    Give it the loader's `input_folder`: it reads each series from there, whole, with the slices at repeated
+    positions that the loader drops.
+
+    Named input:
+        study_selected_series_list: from the selector.
+    """
+
+    def setup(self, spec: OperatorSpec) -> None:
+        spec.input(SELECTED_SERIES)
+        super().setup(spec)
+
+    def _evaluator(self, op_input: Any) -> ScanEvaluator:
+        datasets = [
+            instance.get_native_sop_instance()
+            for study in op_input.receive(SELECTED_SERIES)
+            for selected in study.selected_series
+            for instance in selected.series.get_sop_instances()
+        ]
+        if not datasets:
+            raise PslError("The series selector chose no series. Check its rules against the study.")
+        evaluator = super()._evaluator(op_input)
+        instance_uids = {Path(dataset.filename): dataset.SOPInstanceUID for dataset in datasets}
+        evaluator.dataset.found = select_scans(evaluator.dataset.found, instance_uids)
+        return evaluator
+
+
+class DenoisedSeriesLoaderOperator(DICOMDataLoaderOperator):
+    """Loads what was denoised, so that the rest of an app can follow as if after the SDK's loader.
+
+    Named input:
+        denoised_files: from either denoising operator.
+
+    Named output:
+        dicom_study_list: for a `DICOMSeriesSelectorOperator`.
+    """
+
+    def setup(self, spec: OperatorSpec) -> None:
+        spec.input(DENOISED_FILES)
+        spec.output(self.output_name)
+
+    def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
+        op_output.emit(self._load_data(op_input.receive(DENOISED_FILES)), self.output_name)
