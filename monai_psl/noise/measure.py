@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional
 
 from .cells import Cells, CellTransform, cell_transform, cut_cells
 from .field import NoiseField
@@ -16,6 +17,7 @@ from .neighbours import neighbour_indices
 _ANATOMY_BELOW = 0.07  # cycles per pixel
 _SILENT_HU = 0.35  # just above the noise of rounding to whole HU
 _TISSUE_ABOVE_HU = -500.0
+_AIR_BELOW_HU = -950.0
 _AIR_WEIGHT = 0.05
 _SMOOTHING_ALONG_Z_MM = 2.5
 # The cell's window blurs the spectrum, which weakens the measured direction by this factor.
@@ -52,31 +54,32 @@ def _measure(cells: Cells, positions_mm: np.ndarray) -> NoiseField:
     fine_power = fine_power.clamp(min=1e-6)
 
     # A first spectrum, from the cells with least coarse power, says how much of it noise explains.
-    flatness = noise_like * _lowest_share(coarse_power / fine_power, noise_like * in_tissue, 0.4)
+    coarseness = coarse_power / fine_power
+    flatness = noise_like * (1 - _rise(coarseness / _low_end(coarseness, noise_like * in_tissue), 2.5, 7.0))
     spectrum = _fit_spectrum(cells, transform, flatness * in_tissue / fine_power)
     expected = spectrum @ transform.band_responses
     whitening = _whitening(transform, expected)
     moments = cells.power @ torch.cat([whitening[None], whitening * transform.harmonics]).T
     variance = moments[..., 0].clamp(min=1e-6)
     coarse_variance = coarse_power / expected[transform.radius < _ANATOMY_BELOW].mean()
-    flatness = noise_like * (1 - _rise(coarse_variance / variance, 2.0, 5.0))
+    flatness = noise_like * (1 - _rise(coarse_variance / variance, 2.0, 6.0))
 
-    # Fine anatomy passes that test, but stands out from the level around it.
-    amplitude = variance.sqrt()
-    around = spread(amplitude[:, None], flatness, positions_mm, width_cells=2.0)[:, 0]
-    flatness = flatness * (1 - _rise(amplitude / around.clamp(min=1e-3), 1.5, 2.2))
+    local = torch.stack([variance.sqrt(), moments[..., 1] / variance, moments[..., 2] / variance], 1)
+    in_body = torch.where(cells.mean_hu > _AIR_BELOW_HU, 1.0, 0.2)
+    flatness = flatness * (1 - _stands_out(local, flatness, in_body, positions_mm))
 
     weight = flatness * in_tissue
-    noisy = _has_noise(cells, silent, flatness, in_tissue)
-    local = torch.stack([amplitude, moments[..., 1] / variance, moments[..., 2] / variance], 1)
-    local = spread(local, flatness, positions_mm) * noisy
+    local = spread(local, flatness * in_body, positions_mm)
+    level_hu = (local[:, 0] * weight).sum() / weight.sum().clamp(min=1e-9)
+    noisy = _has_noise(cells, silent | (variance < (level_hu / 20) ** 2), flatness, in_tissue)
+    local = local * noisy
     return NoiseField(
         sigma_hu=local[:, 0],
         direction=local[:, 1:] / _DIRECTION_RESPONSE,
         flatness=flatness,
         spectrum=spectrum,
         correlation_along_z=_correlation_along_z(cells, whitening, weight / variance, positions_mm),
-        tissue_sigma_hu=(local[:, 0] * weight).sum() / weight.sum().clamp(min=1e-9),
+        tissue_sigma_hu=level_hu * noisy,
     )
 
 
@@ -84,16 +87,30 @@ def _mean_power(cells: Cells, bins: Tensor) -> Tensor:
     return cells.power @ (bins / bins.sum())
 
 
-def _rise(value: Tensor, start: float, end: float) -> Tensor:
+def _rise(value: Tensor, start: float, end: float | Tensor) -> Tensor:
     """A soft threshold, so that a small change to a scan changes its measurement little."""
     return ((value - start) / (end - start)).clamp(0, 1)
 
 
-def _lowest_share(value: Tensor, weight: Tensor, share: float) -> Tensor:
-    """Weights that fall from 1 to 0 around the weighted quantile `share` of `value`."""
-    order = value.flatten().argsort()
-    rank = weight.flatten()[order].cumsum(0) / weight.sum().clamp(min=1e-9)
-    return torch.empty_like(rank).scatter_(0, order, 1 - _rise(rank, share / 2, share * 1.5)).view_as(value)
+def _low_end(value: Tensor, weight: Tensor) -> Tensor:
+    """The mean of the lowest values, which hold a twelfth of the weight."""
+    ordered, order = value.flatten().sort()
+    weight = weight.flatten()[order]
+    counted = weight * (1 - _rise(weight.cumsum(0) - weight / 2, 0.0, weight.sum() / 6 + 1e-9))
+    return (ordered @ counted / counted.sum().clamp(min=1e-9)).clamp(min=1e-6)
+
+
+def _stands_out(local: Tensor, flatness: Tensor, in_body: Tensor, positions_mm: np.ndarray) -> Tensor:
+    """1 for a cell of fine anatomy, which has little coarse power but far more than the noise around it.
+
+    Noise may stand out too: then the cells beside it are flat, or share the direction of its streaks.
+    """
+    amplitude = local[:, 0]
+    company = functional.avg_pool2d(flatness, 3, stride=1, padding=1, count_include_pad=False)
+    around = spread(local, flatness * in_body * company / amplitude, positions_mm, width_cells=2.0)
+    along_streaks = _rise((local[:, 1:] * around[:, 1:]).sum(1), 0.15, 0.45)
+    allowed = around[:, 0].clamp(min=1e-3) * (1 + company**2 + 4 * along_streaks)
+    return _rise(amplitude / allowed, 1.25, 1.8)
 
 
 def _fit_spectrum(cells: Cells, transform: CellTransform, weight: Tensor) -> Tensor:
@@ -124,9 +141,9 @@ def _whitening(transform: CellTransform, expected: Tensor) -> Tensor:
 def _has_noise(cells: Cells, silent: Tensor, flatness: Tensor, in_tissue: Tensor) -> Tensor:
     """Whether flat cells with noise outnumber those without. A masked-out background has no vote."""
     background = (cells.mean_hu - cells.mean_hu[:, :1, :1]).abs() < _SILENT_HU
-    quiet = (silent & ~background) * in_tissue
+    quiet = (silent & cells.whole & ~background) * in_tissue
     uneven = (cells.whole & ~silent) * in_tissue
-    return (flatness * in_tissue).sum() > torch.maximum(quiet.sum(), 0.02 * uneven.sum())
+    return (flatness * in_tissue).sum() > torch.maximum(quiet.sum(), 0.005 * uneven.sum())
 
 
 def spread(values: Tensor, weight: Tensor, positions_mm: np.ndarray, width_cells: float = 1.1) -> Tensor:

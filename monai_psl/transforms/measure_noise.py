@@ -29,7 +29,7 @@ class MeasureNoise(Transform):
 
     def __call__(self, data: NdarrayOrTensor) -> NdarrayOrTensor:
         image = ArrayImage(data, monai_layout=True, domain="hu")
-        return image.like([_sigma_hu(scan).numpy() for scan in image.scans])
+        return image.like(torch.stack([_sigma_hu(scan) for scan in image.scans]))
 
 
 def _sigma_hu(scan: Scan) -> torch.Tensor:

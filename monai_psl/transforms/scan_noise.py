@@ -1,6 +1,7 @@
 """Adding more of a scan's own noise inside a user's own `Compose`."""
 
 import numpy as np
+import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import Randomizable, Transform
 from monai.utils import TransformBackends
@@ -28,9 +29,8 @@ class RandScanNoise(Randomizable, Transform):
     def __call__(self, data: NdarrayOrTensor) -> NdarrayOrTensor:
         image = ArrayImage(data, monai_layout=True, domain="hu")
         seed = int(self.R.randint(2**31))
-        return image.like(
-            [np.concatenate([*stream_lower_dose(scan, self.dose, seed)]) for scan in image.scans]
-        )
+        volumes = [np.concatenate([*stream_lower_dose(scan, self.dose, seed)]) for scan in image.scans]
+        return image.like(torch.from_numpy(np.stack(volumes)))
 
 
 class RandScanNoised(RandOnKeys):

@@ -17,6 +17,7 @@ class Pool:
         self.patch_px = patch_px
         cells = size_px // CELL_PX
         self.clean, self.noisy = torch.zeros(2, capacity, SLICES, size_px, size_px, device=device)
+        self.small_lesions = torch.zeros_like(self.clean, dtype=torch.half)
         self.maps = torch.zeros(capacity, SLICES, MAP_CHANNELS, cells, cells, device=device)
         self.neighbours = torch.zeros(capacity, SLICES, 5, dtype=torch.long, device=device)
         self.corners = torch.zeros(capacity, _CORNERS, dtype=torch.long, device=device)
@@ -26,6 +27,7 @@ class Pool:
     def add(self, stack: Stack) -> None:
         slot = self.added % len(self.clean)
         self.clean[slot], self.noisy[slot], self.maps[slot] = stack.clean, stack.noisy, stack.maps
+        self.small_lesions[slot] = stack.small_lesions
         self.neighbours[slot] = neighbour_indices(stack.positions_mm, 2)
         body = functional.avg_pool2d((stack.clean[2:3] > -400).float(), CELL_PX)
         chance = functional.avg_pool2d(body, self.patch_px // CELL_PX, stride=1).flatten() ** 1.5 + 0.01
@@ -33,8 +35,8 @@ class Pool:
         self.added += 1
         self.filled.fill_(min(self.added, len(self.clean)))
 
-    def batch(self, size: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Image, noise maps and label, as `RecorruptedLoss` takes them."""
+    def batch(self, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Image, noise maps and label, as `RecorruptedLoss` takes them; and lesions to add to the image."""
         device = self.clean.device
         draws = torch.rand(4, size, device=device) * 0.99999
         stack, middle = (draws[0] * self.filled).long(), (draws[1] * SLICES).long()
@@ -47,9 +49,10 @@ class Pool:
         def patches(images: Tensor, side: int, step: int) -> Tensor:
             return images.unfold(-2, side, step).unfold(-2, side, step)
 
-        image = patches(self.noisy, self.patch_px, CELL_PX)[
-            stack[:, None], slices, top[:, None], left[:, None]
-        ]
+        place = stack[:, None], slices, top[:, None], left[:, None]
+        image, lesions = (
+            patches(part, self.patch_px, CELL_PX)[place] for part in (self.noisy, self.small_lesions)
+        )
         clean = patches(self.clean, self.patch_px, CELL_PX)[stack, middle, top, left]
         maps = patches(self.maps, self.patch_px // CELL_PX, 1)[stack, middle, :, top, left]
         maps[:, SLICE_CORRELATION] *= ~alone[..., None, None]
@@ -57,8 +60,5 @@ class Pool:
         sigma_hu = sigma_map(maps, (self.patch_px, self.patch_px))[:, 0]
         # Soft tissue is read in the narrowest window, so errors show most there.
         weight = 0.05 + 0.25 * (clean > -950) + 0.7 * ((clean > -250) & (clean < 350))
-        return (
-            image,
-            maps,
-            torch.stack([clean, weight * (sigma_hu > 1), sigma_hu, torch.zeros_like(clean)], 1),
-        )
+        label = torch.stack([clean, weight * (sigma_hu > 1), sigma_hu, torch.zeros_like(clean)], 1)
+        return image, maps, label, lesions.float()

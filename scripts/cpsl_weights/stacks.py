@@ -32,6 +32,7 @@ class Volume:
 class Stack:
     clean: Tensor
     noisy: Tensor
+    small_lesions: Tensor  # not yet in `clean` or `noisy`
     maps: Tensor  # as measured on `noisy`, so that the network learns the measurement's faults
     positions_mm: np.ndarray
 
@@ -61,7 +62,9 @@ class StackMaker:
 
         canvas = Canvas(anatomy, pixel_mm, step_mm, step_mm / (1 - overlap), self.rng)
         in_tissue = ((anatomy + 400) / 250).clamp(0, 1)
-        details = self._filtered(self._details(canvas), mtf * self._gaussian(self.rng.uniform(0.2, 0.6)))
+        details = in_tissue * self._filtered(self._details(canvas), mtf * self._gaussian(0.4))
+        blur = self._gaussian(self.rng.uniform(0.5, 1.1))
+        small_lesions = (anatomy.abs() < 250) * self._filtered(self._small_lesions(canvas, noise_hu), blur)
         if volume is None:
             clean = self._filtered(anatomy, mtf * self._gaussian(self.rng.uniform(0, 0.5)))
         else:
@@ -69,7 +72,7 @@ class StackMaker:
             clean = self._filtered(
                 self._contrast(anatomy, canvas), (mtf / self._gaussian(0.5)).clamp(max=2) ** 0.6
             )
-        clean = clean + in_tissue * details
+        clean = clean + details
 
         noisy = clean + self._noise(anatomy, pixel_mm, noise_hu, kernel, overlap)
         if self._chance(0.75):
@@ -81,7 +84,8 @@ class StackMaker:
             noisy = fill_padding(measured)[0]
             clean = torch.where(outside, noisy, clean)
         positions_mm = np.arange(SLICES) * step_mm
-        return Stack(clean, noisy, measure_noise(measured, positions_mm).maps(), positions_mm)
+        maps = measure_noise(measured, positions_mm).maps()
+        return Stack(clean, noisy, small_lesions, maps, positions_mm)
 
     def _chance(self, probability: float) -> bool:
         return bool(self.rng.uniform() < probability)
@@ -174,6 +178,22 @@ class StackMaker:
                 self._count(32), self._log_uniform(20, 120)
             )
         return details
+
+    def _small_lesions(self, canvas: Canvas, noise_hu: float) -> Tensor:
+        """Many, near the limit of what the noise lets one see: squared error alone would erase them."""
+        lesions = torch.zeros(SLICES, self.size, self.size, device=self.device)
+        for _ in range(6):
+            count = self._count(self.rng.uniform(60, 160))
+            contrasts = self.rng.choice([-1, 1], count) * self.rng.uniform(0.5, 2, count) * 30
+            points = lesions.new_zeros(self.size**2)
+            points[self.rng.integers(self.size**2, size=count)] = points.new_tensor(contrasts)
+            radius_mm, oval = self._log_uniform(1.4, 3.2), self.rng.uniform(0.85, 1.2)
+            disc = canvas.inside(canvas.depth_mm(0, 0, radius_mm * oval, radius_mm / oval))
+            gain = (noise_hu / 45) ** 0.15 * (2 / radius_mm) ** 0.7
+            first = int(self.rng.integers(-2, SLICES))
+            slices = slice(max(first, 0), max(first, 0) + int(self.rng.integers(1, 5)))
+            lesions[slices] += gain * self._filtered(points.view_as(disc), torch.fft.rfft2(disc))
+        return lesions
 
     def _noise(
         self, anatomy: Tensor, pixel_mm: float, noise_hu: float, kernel: Kernel, overlap: float
