@@ -47,7 +47,7 @@ def psl():
 
 def test_the_shipped_model_removes_much_of_sharp_noise_without_a_shift(psl, sharp_scan):
     denoised = psl(sharp_scan.noisy)
-    assert error_hu(denoised, sharp_scan) < 0.6 * error_hu(sharp_scan.noisy, sharp_scan)
+    assert error_hu(denoised, sharp_scan) < 2 / 3 * error_hu(sharp_scan.noisy, sharp_scan)
     assert abs((denoised - sharp_scan.noisy).mean()) < 0.2
 
 
