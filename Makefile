@@ -3,8 +3,12 @@ VENV ?= .venv
 # PyTorch goes in first and by itself, so that TORCH can name the build for your hardware.
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
+# The MONAI Deploy SDK changes what `import monai` loads, so it is tested in an environment of its own.
+DEPLOY_VENV ?= .venv-deploy
+DEPLOY_BIN := $(DEPLOY_VENV)/bin
+SOURCES := pyproject.toml setup.py $(shell find monai_psl bundles configs -type f -not -path '*/__pycache__/*')
 
-.PHONY: demo test lint setup
+.PHONY: demo test lint setup test-deploy wheel
 
 demo: setup
 	$(BIN)/monai-psl demo -o demo
@@ -23,4 +27,24 @@ $(VENV)/.installed: pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(TORCH)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# With no `pythonpath`, the tests see the installed wheel and not this checkout.
+# To save minutes, only the modules that get imported are compiled, and their bytecode is kept.
+test-deploy: $(DEPLOY_VENV)/.installed
+	PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 $(DEPLOY_BIN)/pytest -o pythonpath= tests/deploy
+
+wheel: $(DEPLOY_VENV)/.built
+
+$(DEPLOY_VENV)/.built: $(SOURCES)
+	test -x $(DEPLOY_BIN)/python || $(PYTHON) -m venv $(DEPLOY_VENV)
+	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile $(TORCH)
+	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile build hypothesis pytest 'setuptools>=77'
+	rm -f dist/monai_psl-*
+	$(DEPLOY_BIN)/python -m build --quiet --no-isolation
+	touch $@
+
+$(DEPLOY_VENV)/.installed: $(DEPLOY_VENV)/.built
+	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile --no-deps --force-reinstall dist/monai_psl-*.whl
+	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile "$$(echo dist/monai_psl-*.whl)[deploy]"
 	touch $@
