@@ -6,6 +6,7 @@ numba is slow to import, so only `bank.py` imports this module, and only when a 
 import contextlib
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numba
 import numpy as np
@@ -110,8 +111,8 @@ def run_kernel(
     rates = [
         (-0.5 * math.log2(math.e) * _OCTAVE / np.square(s)).astype(float32) for s in (sigmas_px, sigmas_range)
     ]
-    arguments = (image, guide, unit, np.array(radii_px), *rates, out)
+    fill = partial(_filter_rows, image, guide, unit, np.array(radii_px), rates[0], rates[1], out)
     bounds = [batch * height * share // threads for share in range(threads + 1)]
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(lambda first, last: _filter_rows(*arguments, first, last), bounds, bounds[1:]))
+        list(pool.map(fill, bounds, bounds[1:]))
     return out
