@@ -34,7 +34,7 @@ from monai_psl.io import ArrayScan, Scan, find_scan
 
 LESIONS_MM_HU = ((8, -25), (6, -20), (4, 40))
 LESION_BLUR_PX = 0.8
-NOISE2VOID_ITERATIONS = 1500
+NOISE2VOID_ITERATIONS = 1000
 
 
 @dataclass
@@ -139,7 +139,8 @@ def psl_paper_table(cases: list[Case], iterations: int) -> str:
         noise.append(
             {"Noise (HU)": case.name} | {name: f"{case.noise_hu(x):.1f}" for name, x in images.items()}
         )
-    return "\n\n".join(map(markdown_table, (psnr, ssim, noise)))
+    caption = f"Noise2Void trained for {iterations} iterations on each case."
+    return "\n\n".join([caption, *map(markdown_table, (psnr, ssim, noise))])
 
 
 def hybrid_paper_table(cases: list[Case]) -> str:
