@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         require_sdk()
         from monai_psl.deploy.app import DenoiseApp
 
-        DenoiseApp([parser.prog, *for_sdk], **vars(args)).run()
+        DenoiseApp([parser.prog, *for_sdk], **vars(args)).run_until_interrupted()
     return 0
 
 

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from holoscan.logger import LogLevel, set_log_level
@@ -41,6 +42,15 @@ class DenoiseApp(Application):
         defaults = RuntimeEnv()
         self.input_folder, self.output_folder = input or defaults.input, output or defaults.output
         self.model, self.denoise_options = model or _default_model(defaults.model), options
+        self.stopping = Event()
+
+    def run_until_interrupted(self) -> None:
+        """As `run`, but Ctrl-C ends it after the current scan. Python sees no signal while in `run`."""
+        try:
+            self.run_async().result()
+        finally:
+            self.stopping.set()
+            self.shutdown_async_executor()
 
     def compose(self) -> None:
         self.add_operator(
@@ -50,6 +60,7 @@ class DenoiseApp(Application):
                 input_folder=self.input_folder,
                 output_folder=self.output_folder,
                 model=self.model,
+                stopping=self.stopping,
                 **self.denoise_options,
             )
         )

@@ -1,8 +1,10 @@
 """Operators that run the bundle's own evaluator, so they give the command line's pixels at its speed."""
 
 from pathlib import Path
+from threading import Event
 from typing import Any
 
+from ignite.engine import Events
 from monai.deploy.core import ConditionType, Fragment, Operator, OperatorSpec
 from monai.deploy.operators import DICOMDataLoaderOperator
 
@@ -25,6 +27,7 @@ class DenoiseFolderOperator(Operator):
 
     Args:
         model: a shipped model's name, a trained one's folder, or a folder that holds one such.
+        stopping: once this is set, no further scan is begun.
         options: those of `monai_psl.denoise` for a path, such as `strength`, `device` and `overwrite`.
 
     Raises:
@@ -38,10 +41,11 @@ class DenoiseFolderOperator(Operator):
         input_folder: str | Path,
         output_folder: str | Path,
         model: str | Path = DEFAULT_MODEL,
+        stopping: Event | None = None,
         name: str = "denoise",
         **options: Any,
     ) -> None:
-        self._model = find_model(model)
+        self._model, self._stopping = find_model(model), stopping or Event()
         self._options = {**options, "dataset_dir": input_folder, "output_dir": output_folder}
         super().__init__(fragment, *conditions, name=name)
 
@@ -50,12 +54,17 @@ class DenoiseFolderOperator(Operator):
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
         evaluator = self._evaluator(op_input)
+        evaluator.add_event_handler(Events.ITERATION_STARTED, self._check_stopping)
         evaluator.run()
         destination = Destination(evaluator.output_dir, evaluator.job.format)
         scans = evaluator.dataset.found.scans
         op_output.emit(
             [file for scan in scans for file in output_paths(scan, destination, Derivation())], DENOISED_FILES
         )
+
+    def _check_stopping(self) -> None:
+        if self._stopping.is_set():
+            raise PslError("Stopped before every scan was denoised.")
 
     def _evaluator(self, op_input: Any) -> ScanEvaluator:
         return build(open_config("inference", self._model, self._options), "evaluator")

@@ -1,4 +1,6 @@
+import os
 import shutil
+import signal
 from pathlib import Path
 
 import pydicom
@@ -6,6 +8,8 @@ import pytest
 
 from monai_psl.catalog import WEIGHTS_FILE, model_folder
 from monai_psl.deploy.__main__ import main
+from monai_psl.deploy.app import DenoiseApp
+from monai_psl.engines import ScanEvaluator
 
 
 def test_without_cuda_the_app_gives_the_command_lines_pixels_for_every_slice(
@@ -72,3 +76,19 @@ def test_a_missing_or_ambiguous_model_is_not_replaced_by_the_default(study, monk
 def test_a_misspelt_option_is_a_wrong_call(study, capfd):
     status, message = failure(["-i", study, "--strenght", "1"], capfd)
     assert (status, "--strenght" in message) == (2, True)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_the_app_after_the_current_series(number, study, monkeypatch, capfd):
+    apps, compose, process = [], DenoiseApp.compose, ScanEvaluator._process
+
+    def interrupted(evaluator, scan):
+        os.kill(os.getpid(), number)
+        apps[0].stopping.wait(20)
+        return process(evaluator, scan)
+
+    monkeypatch.setattr(DenoiseApp, "compose", lambda app: apps.append(app) or compose(app))
+    monkeypatch.setattr(ScanEvaluator, "_process", interrupted)
+    status, message = failure(["-i", study, "-o", "out"], capfd)
+    assert (status, "Stopped" in message) == (130, True)
+    assert [folder.name for folder in Path("out").iterdir()] == ["phases"]
