@@ -97,7 +97,7 @@ class ScanEvaluator(Evaluator):
             job.spec.method,
             weights_hash(job.bundle_root),
             self.inferer.strength,
-            settings=f"low frequencies kept {job.spec.keep_low_frequencies_mm:g} mm",
+            settings=self.inferer.settings,
         )
         wanted = {"image": denoised}
         if job.uncertainty:

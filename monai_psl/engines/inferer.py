@@ -10,9 +10,10 @@ import torch
 from monai.inferers import Inferer
 from torch import Tensor
 
+from monai_psl.engines.allocator import keep_freed_memory
 from monai_psl.engines.arrays import ArrayImage
+from monai_psl.engines.blend import Blend
 from monai_psl.engines.device import autocast
-from monai_psl.engines.low_frequencies import HighPass
 from monai_psl.engines.padding import fill_padding
 from monai_psl.engines.slabs import Slab, read_slabs
 from monai_psl.errors import ScanError, UsageError
@@ -39,7 +40,7 @@ class DenoisedSlab:
 
 
 class ScanInferer(Inferer):
-    """Denoises a scan in slabs: ``output = y - strength * (r - gaussian(r))``, with ``r = y - estimate``.
+    """Denoises a scan in slabs: measures the noise, runs the network, and applies `Blend`.
 
     Args:
         spec: the model, for its defaults.
@@ -50,6 +51,7 @@ class ScanInferer(Inferer):
     def __init__(self, spec: ModelSpec, *, strength: float | None = None, precision: str = "auto") -> None:
         self.spec, self.precision = spec, precision
         self.strength = spec.strength if strength is None else strength
+        self.max_texture_hu = spec.max_texture_hu if strength is None else None
 
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
         """Denoise a batch in MONAI's layout, ``[B, 1, X, Y]`` or ``[B, C, X, Y, Z]``."""
@@ -84,10 +86,17 @@ class ScanInferer(Inferer):
         """The denoised scan, slab by slab. Each source slice is read once."""
         if uncertainty and not network.has_variance:
             raise UsageError(f"The {self.spec.method} model gives no uncertainty. Use cpsl.")
+        keep_freed_memory()
         device = next(network.parameters()).device
         # On a CPU the network has every core already. A GPU would wait for the reading.
         for slab, held in read_slabs(scan, SLAB_PIXELS, network.context, device, ahead=device.type != "cpu"):
             yield self._denoise_slab(slab, held, network, uncertainty)
+
+    @property
+    def settings(self) -> str:
+        """What decides the pixels, beside the weights and the strength."""
+        texture = "" if self.max_texture_hu is None else f", texture at most {self.max_texture_hu:g} HU"
+        return f"low frequencies kept {self.spec.keep_low_frequencies_mm:g} mm{texture}"
 
     def warning(self, noise: NoiseField | None) -> str | None:
         """What the user should know about a slab with this noise."""
@@ -121,7 +130,14 @@ class ScanInferer(Inferer):
             neighbours = neighbours[:, :1]
         neighbours = neighbours.to(held.device)
         maps = None if noise is None else noise.maps()
-        high_pass = HighPass(source, None if valid is None else valid[own], self._sigma_px(slab.scan))
+        blend = Blend(
+            source,
+            None if valid is None else valid[own],
+            noise,
+            strength=self.strength,
+            sigma_px=self._sigma_px(slab.scan),
+            max_texture_hu=self.max_texture_hu,
+        )
         output = torch.empty_like(source)
         error = torch.empty_like(source) if uncertainty else None
         checksum = source.new_zeros(())
@@ -134,9 +150,8 @@ class ScanInferer(Inferer):
             )
             with autocast(held.device, self.precision, training=False):
                 pred = network(channels, None if maps is None else maps[batch])
-            residual = high_pass(filled[own][batch] - pred[:, 0], batch)
-            checksum += residual.sum()
-            torch.sub(source[batch], residual, alpha=self.strength, out=output[batch])
+            checksum += pred[:, 0].sum()
+            output[batch] = blend(pred[:, 0], batch)
             if error is not None:
                 error[batch] = (pred[:, 1] + (output[batch] - pred[:, 0]) ** 2).sqrt()
         # From a GPU, a non-blocking copy goes to reused, pinned memory. Reading the checksum waits for it.

@@ -53,9 +53,13 @@ def _orthogonalised(matrix: Tensor) -> Tensor:
         return _orthogonalised(matrix.T).T.contiguous()
     first, third, fifth = _NEWTON_SCHULZ
     matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(
-            matrix, torch.addmm(gram, gram, gram, beta=third, alpha=fifth), matrix, beta=first
-        )
-    return matrix
+    # Each step multiplies the wide matrix from the left, so the small factors are gathered first.
+    gram = matrix @ matrix.T
+    product = torch.eye(len(gram), device=gram.device)
+    for remaining in reversed(range(5)):
+        factor = torch.addmm(gram, gram, gram, beta=third, alpha=fifth)
+        factor.diagonal().add_(first)
+        product = factor @ product
+        if remaining:
+            gram = factor @ gram @ factor
+    return product @ matrix

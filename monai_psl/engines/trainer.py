@@ -16,6 +16,7 @@ from monai.engines import IterationEvents, Trainer
 from monai.inferers import Inferer
 from torch import Tensor
 
+from monai_psl.engines.allocator import keep_freed_memory
 from monai_psl.engines.averaging import AveragedWeights
 from monai_psl.engines.budget import Budget
 from monai_psl.engines.device import autocast
@@ -92,6 +93,7 @@ class DenoiserTrainer(Trainer):
         return self.network if self.averaged is None else self.averaged.network
 
     def run(self) -> TrainingRecord:  # type: ignore[override]
+        keep_freed_memory()
         session = TrainingSession(self)
         with ExitStack() as stack:
             self._forward: torch.nn.Module = self.job.place(self.network)

@@ -31,6 +31,7 @@ class ModelSpec:
         strength: the default share of the estimated noise to remove.
         keep_low_frequencies_mm: width of the Gaussian whose part of the residual is given back; 0 for none.
         max_pixel_correlation: warn of noise that is more correlated than this.
+        max_texture_hu: the most noise that the default strength leaves. A strength that is given ignores it.
     """
 
     method: str
@@ -41,9 +42,10 @@ class ModelSpec:
     strength: float
     keep_low_frequencies_mm: float
     max_pixel_correlation: float | None = None
+    max_texture_hu: float | None = None
 
     def __post_init__(self) -> None:
-        correlation = self.max_pixel_correlation
+        correlation, texture_hu = self.max_pixel_correlation, self.max_texture_hu
         rules = {
             "method": (self.method in list(BUNDLES), f"one of {', '.join(BUNDLES)}"),
             "domain": (self.domain in ("hu", "grey"), "hu or grey"),
@@ -53,6 +55,7 @@ class ModelSpec:
             "strength": (_is_number(self.strength, 0, 1), "a number from 0 to 1"),
             "keep_low_frequencies_mm": (_is_number(self.keep_low_frequencies_mm, 0, 50), "from 0 to 50"),
             "max_pixel_correlation": (correlation is None or _is_number(correlation, -1, 1), "from -1 to 1"),
+            "max_texture_hu": (texture_hu is None or _is_number(texture_hu, 0, 1e4), "from 0 to 10000"),
         }
         for name, (holds, wanted) in rules.items():
             if not holds:

@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from monai_psl.noise import CELL_PX, MAP_CHANNELS, measure_noise
+from monai_psl.noise import CELL_PX, measure_noise
+from monai_psl.noise.field import SPECTRUM
 
 from .base import Denoiser
+from .slice_fusion import SliceFusion
 
 _LEVELS = 4  # the coarsest has one position for each cell of the noise maps
 _MAX_WIDTH, _MAX_DEPTH = 512, 16
@@ -30,7 +32,8 @@ class CPSLNet(Denoiser):
     """Predicts a slice's noise, and the variance of that prediction, in units of the local noise level.
 
     Its inputs are differences between nearby pixels over that level. So one set of weights serves
-    every dose, and the convolutions can run in reduced precision without moving HU.
+    every dose, and the convolutions can run in reduced precision without moving HU. Given five slices,
+    it denoises their `SliceFusion`.
 
     Args:
         widths: channels at 1/2, 1/4, 1/8 and 1/16 of the slice's size.
@@ -55,10 +58,10 @@ class CPSLNet(Denoiser):
         ):
             raise ValueError(f"CPSLNet takes widths from 1 to {_MAX_WIDTH} and depths up to {_MAX_DEPTH}")
         self.context = 2
-        self.cell_px, self.map_channels = CELL_PX, MAP_CHANNELS
+        self.cell_px, self.map_channels = CELL_PX, SPECTRUM.stop
+        self.fuse = SliceFusion()
         self.from_slice = nn.Conv2d(6, widths[0], 3, padding=1)
-        self.from_neighbours = nn.Conv2d(12, widths[0], 3, padding=1, bias=False)
-        self.describe = nn.Sequential(nn.Conv2d(MAP_CHANNELS + 5, _HIDDEN, 1), nn.ReLU())
+        self.describe = nn.Sequential(nn.Conv2d(SPECTRUM.stop + 2, _HIDDEN, 1), nn.ReLU())
         self.to_fine_gains = nn.Conv2d(_HIDDEN, widths[0], 1)
         self.to_middle_gains = nn.Conv2d(_HIDDEN, widths[1], 1)
         self.to_coarse_bias = nn.Conv2d(_HIDDEN, widths[2], 1)
@@ -68,7 +71,7 @@ class CPSLNet(Denoiser):
         self.encode = nn.ModuleList(map(_convolutions, widths, encoder_depths))
         self.decode = nn.ModuleList(map(_convolutions, widths, decoder_depths))
         self.head = nn.Conv2d(widths[0], 8, 3, padding=1)
-        for silent in (self.from_neighbours, self.to_fine_gains, self.to_middle_gains, self.head):
+        for silent in (self.to_fine_gains, self.to_middle_gains, self.head):
             nn.init.zeros_(silent.weight)
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and layer.bias is not None:
@@ -78,47 +81,36 @@ class CPSLNet(Denoiser):
         if noise is None:
             noise = self._measured(image)
         rows, columns = image.shape[2:]
-        middle = image.shape[1] // 2
         missing = [0, noise.shape[3] * self.cell_px - columns, 0, noise.shape[2] * self.cell_px - rows]
-        padded = functional.pad(image, missing, mode="replicate")
+        image = functional.pad(image, missing, mode="replicate")
         sigma_hu = functional.interpolate(noise[:, :1], scale_factor=self.cell_px / 2, mode="bilinear")
-        per_sigma = 1 / sigma_hu.clamp(min=0.1)
+        if image.shape[1] > 1:
+            image, sigma_hu = self.fuse(image, sigma_hu, noise)
 
-        phases = functional.pixel_unshuffle(padded[:, middle : middle + 1], 2)
+        phases = functional.pixel_unshuffle(image, 2)
         block_hu = phases.mean(1, keepdim=True)
         before = functional.pad(block_hu, [1, 0, 1, 0], mode="replicate")
-        differences = [phases - block_hu, block_hu - before[:, :, :-1, 1:], block_hu - before[:, :, 1:, :-1]]
-        fine = self.from_slice(_scaled(torch.cat(differences, 1), per_sigma))
-        present = image.new_zeros(image.shape[0], 3, 1, 1)
-        if image.shape[1] > 1:
-            changes = torch.stack([padded[:, 1], padded[:, 3], (padded[:, 0] + padded[:, 4]) / 2], 1)
-            changes = changes - padded[:, 2:3]
-            present = changes[:, :, 2::5].abs().amax([2, 3], keepdim=True).sign()
-            fine = fine.add_(self.from_neighbours(_scaled(functional.pixel_unshuffle(changes, 2), per_sigma)))
+        down, across = block_hu - before[:, :, :-1, 1:], block_hu - before[:, :, 1:, :-1]
+        fine = self.from_slice(_scaled(torch.cat([phases - block_hu, down, across], 1), sigma_hu))
+        output = self._u_net(fine, self._description(noise, block_hu, sigma_hu)).float().contiguous()
 
-        output = self._u_net(fine, self._description(noise, block_hu, present)).float()
-        noise_hu = functional.pixel_shuffle(output[:, :4] * sigma_hu, 2)[:, :, :rows, :columns]
-        variance = functional.pixel_shuffle((output[:, 4:].clamp(-7, 7) - 2).exp() * sigma_hu.square(), 2)
-        return torch.cat([image[:, middle : middle + 1] - noise_hu, variance[:, :, :rows, :columns]], 1)
+        # A constant region, such as the corners around the field of view, has no noise to remove.
+        variation_hu = functional.avg_pool2d(down.abs() + across.abs(), 4)
+        sigma_hu = torch.minimum(sigma_hu, functional.interpolate(20 * variation_hu, scale_factor=4.0))
+        estimate = phases - output[:, :4] * sigma_hu
+        variance = (output[:, 4:].clamp(-7, 7) - 2).exp() * sigma_hu.square()
+        return functional.pixel_shuffle(torch.cat([estimate, variance], 1), 2)[:, :, :rows, :columns]
 
-    def _description(self, noise: Tensor, block_hu: Tensor, present: Tensor) -> Tensor:
-        """The noise, the tissue's density and which neighbours there are, as features at 1/8 size."""
-        level = (noise[:, :1].clamp(min=1.0) / 30).log() / 2
-        cells = torch.cat(
-            [
-                level,
-                3 * noise[:, 1 : self.map_channels],
-                present.expand(-1, -1, noise.shape[2], noise.shape[3]),
-            ],
-            1,
-        )
+    def _description(self, noise: Tensor, block_hu: Tensor, sigma_hu: Tensor) -> Tensor:
+        """The noise and the tissue's density, as features at 1/8 size."""
+        level = (functional.avg_pool2d(sigma_hu, 4).clamp(min=1.0) / 30).log() / 2
+        shape = functional.interpolate(3 * noise[:, 1 : self.map_channels], scale_factor=2.0)
         density = functional.avg_pool2d(block_hu, 4)
-        densities = [(density / 1000).clamp(-1.1, 1.5), (density / 300).clamp(-1, 1)]
-        described = torch.cat([functional.interpolate(cells, scale_factor=2.0)] + densities, 1)
-        return self.describe(described.contiguous(memory_format=torch.channels_last))
+        parts = [level, shape, (density / 1000).clamp(-1.1, 1.5), (density / 300).clamp(-1, 1)]
+        return self.describe(torch.cat(parts, 1).contiguous(memory_format=torch.channels_last))
 
     def _u_net(self, fine: Tensor, description: Tensor) -> Tensor:
-        # The gains depend on the spectrum and the neighbours, which hardly vary over a slice.
+        # The gains depend on the spectrum, which hardly varies over a slice.
         overall = description.mean([2, 3], keepdim=True)
         fine = self.encode[0](fine.relu_() * (1 + self.to_fine_gains(overall)))
         middle = self.encode[1](self.down[0](fine).relu_() * (1 + self.to_middle_gains(overall)))
@@ -134,7 +126,7 @@ class CPSLNet(Denoiser):
         return torch.cat([measure_noise(one[middle : middle + 1]).maps() for one in image])
 
 
-def _scaled(differences: Tensor, per_sigma: Tensor) -> Tensor:
+def _scaled(differences: Tensor, sigma_hu: Tensor) -> Tensor:
     """In units of the noise, with the strongest edges compressed so that they do not swamp the rest."""
-    scaled = differences * per_sigma
+    scaled = differences / sigma_hu.clamp(min=0.1)
     return (scaled * (scaled.abs() / 8 + 1).rsqrt()).contiguous(memory_format=torch.channels_last)

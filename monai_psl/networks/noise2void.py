@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 from monai.networks.nets import UNet
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from monai_psl.networks.base import Denoiser, check_size
@@ -26,7 +26,11 @@ class Noise2VoidUNet(Denoiser):
         super().__init__()
         check_size("width", width, 256)
         channels = (width, width, 2 * width, 3 * width)
-        self.unet = UNet(2, 2, 1, channels, strides=(1, 2, 2), num_res_units=1, act="leakyrelu", norm=None)  # type: ignore[arg-type]
+        unet = UNet(2, 2, width, channels, strides=(1, 2, 2), act="leakyrelu", norm=None)  # type: ignore[arg-type]
+        head = nn.Conv2d(width, 1, 1)
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+        self.unet = nn.Sequential(unet, nn.LeakyReLU(), head)
 
     def forward(self, image: Tensor, noise: Tensor | None = None) -> Tensor:
         rows, columns = image.shape[-2:]

@@ -54,6 +54,12 @@ class NoiseField:
         """The noise's correlation between adjacent slices."""
         return float(self.correlation_along_z[0])
 
+    @property
+    def anisotropy(self) -> float:
+        """The length of `direction` over the noise's power: about 0.3 in an abdomen, 1 in pure streaks."""
+        power = self.sigma_hu.square() * self.flatness
+        return float((self.direction.norm(dim=1) * power).sum() / power.sum().clamp(min=1e-9))
+
     def maps(self) -> Tensor:
         """All of it as channels, which is what a network is told: [slices, MAP_CHANNELS, h, w]."""
         slices, rows, columns = self.sigma_hu.shape

@@ -30,7 +30,8 @@ def project(images: Tensor, views: int, bins: int) -> Tensor:
     """Line integrals of [slices, rows, columns], as [slices, views, bins], on a grid as coarse."""
     rows, columns = images.shape[1:]
     diagonal = math.hypot(rows, columns)
-    coarse_size = [min(side, math.ceil(side * bins / diagonal)) for side in (rows, columns)]
+    shrink = min(1, bins / diagonal)
+    coarse_size = math.ceil(rows * shrink), math.ceil(columns * shrink)
     coarse = functional.adaptive_avg_pool2d(images[None], coarse_size)
     angle = view_angles(views, images.device)[:, None, None]
     along = centres(bins, images.device) * diagonal

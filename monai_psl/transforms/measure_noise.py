@@ -50,5 +50,7 @@ class MeasureNoised(MapTransform):
         self.postfix, self.measure = postfix, MeasureNoise()
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        maps = {f"{key}_{self.postfix}": self.measure(data[key]) for key in self.key_iterator(data)}
-        return {**data, **maps}
+        result = dict(data)
+        for key in self.key_iterator(data):
+            result[f"{key}_{self.postfix}"] = self.measure(data[key])
+        return result

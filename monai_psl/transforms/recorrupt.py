@@ -35,9 +35,9 @@ class Recorrupt(Randomizable, Transform):
         # Seeded from torch, so that one seed repeats a whole training.
         self.R = np.random.RandomState(int(torch.randint(2**31, ())))
 
-    def __call__(
+    def __call__(  # type: ignore[override]
         self, image: Tensor, noise: Tensor, valid: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The input, its noise maps, and the label that `RecorruptedLoss` takes.
 
         Args:

@@ -36,10 +36,10 @@ class Refined(Recorruptd):
         renewals = sum(data["progress"] >= share for share in self.renew_at)
         if renewals != self._renewals:
             self._frozen, self._renewals = copy.deepcopy(self.teacher), renewals
-        # Only the middle slice gets an estimate, so the use of neighbours is learnt by recorruption.
-        if renewals == 0 or (image.shape[1] > 1 and self.recorrupt.R.rand() < 0.5):
-            return super().__call__(data)
+        # Neighbours improve the estimate, but how they are used is not learnt, so the pair is one slice.
         middle, maps = image[:, image.shape[1] // 2, None], noise[:, :MAP_CHANNELS]
+        if renewals == 0:
+            return super().__call__({**data, key: middle})
         with autocast(image.device):
             target = self._frozen(image, maps)[:, :1].lerp(middle, _KEPT_RESIDUAL)
         label = make_label(target, middle, maps, data.get(self.valid_key), target_variance=0.0)

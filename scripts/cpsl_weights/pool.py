@@ -5,11 +5,10 @@ from stacks import SLICES, Stack
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.noise import CELL_PX, MAP_CHANNELS, neighbour_indices, sigma_map
-from monai_psl.noise.field import SIGMA, SLICE_CORRELATION
+from monai_psl.noise import CELL_PX, MAP_CHANNELS, sigma_map
+from monai_psl.noise.field import SIGMA
 
 _CORNERS = 128
-_SINGLE_SLICE_SHARE = 0.6
 
 
 class Pool:
@@ -19,7 +18,6 @@ class Pool:
         self.clean, self.noisy = torch.zeros(2, capacity, SLICES, size_px, size_px, device=device)
         self.small_lesions = torch.zeros_like(self.clean, dtype=torch.half)
         self.maps = torch.zeros(capacity, SLICES, MAP_CHANNELS, cells, cells, device=device)
-        self.neighbours = torch.zeros(capacity, SLICES, 5, dtype=torch.long, device=device)
         self.corners = torch.zeros(capacity, _CORNERS, dtype=torch.long, device=device)
         self.filled = torch.zeros((), device=device)
         self.added = 0
@@ -28,8 +26,7 @@ class Pool:
         slot = self.added % len(self.clean)
         self.clean[slot], self.noisy[slot], self.maps[slot] = stack.clean, stack.noisy, stack.maps
         self.small_lesions[slot] = stack.small_lesions
-        self.neighbours[slot] = neighbour_indices(stack.positions_mm, 2)
-        body = functional.avg_pool2d((stack.clean[2:3] > -400).float(), CELL_PX)
+        body = functional.avg_pool2d((stack.clean[:1] > -400).float(), CELL_PX)
         chance = functional.avg_pool2d(body, self.patch_px // CELL_PX, stride=1).flatten() ** 1.5 + 0.01
         self.corners[slot] = torch.multinomial(chance, _CORNERS, replacement=True)
         self.added += 1
@@ -38,24 +35,21 @@ class Pool:
     def batch(self, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Image, noise maps and label, as `RecorruptedLoss` takes them; and lesions to add to the image."""
         device = self.clean.device
-        draws = torch.rand(4, size, device=device) * 0.99999
-        stack, middle = (draws[0] * self.filled).long(), (draws[1] * SLICES).long()
-        alone = (draws[2] < _SINGLE_SLICE_SHARE)[:, None]
-        slices = torch.where(alone, middle[:, None], self.neighbours[stack, middle])
-        corner = self.corners[stack, (draws[3] * _CORNERS).long()]
+        draws = torch.rand(3, size, device=device) * 0.99999
+        stack, index = (draws[0] * self.filled).long(), (draws[1] * SLICES).long()
+        corner = self.corners[stack, (draws[2] * _CORNERS).long()]
         across = (self.clean.shape[-1] - self.patch_px) // CELL_PX + 1
         top, left = corner // across, corner % across
 
         def patches(images: Tensor, side: int, step: int) -> Tensor:
             return images.unfold(-2, side, step).unfold(-2, side, step)
 
-        place = stack[:, None], slices, top[:, None], left[:, None]
+        place = stack[:, None], index[:, None], top[:, None], left[:, None]
         image, lesions = (
             patches(part, self.patch_px, CELL_PX)[place] for part in (self.noisy, self.small_lesions)
         )
-        clean = patches(self.clean, self.patch_px, CELL_PX)[stack, middle, top, left]
-        maps = patches(self.maps, self.patch_px // CELL_PX, 1)[stack, middle, :, top, left]
-        maps[:, SLICE_CORRELATION] *= ~alone[..., None, None]
+        clean = patches(self.clean, self.patch_px, CELL_PX)[stack, index, top, left]
+        maps = patches(self.maps, self.patch_px // CELL_PX, 1)[stack, index, :, top, left]
         maps[:, SIGMA] *= torch.exp(0.06 * torch.randn(size, 1, 1, 1, device=device))
         sigma_hu = sigma_map(maps, (self.patch_px, self.patch_px))[:, 0]
         # Soft tissue is read in the narrowest window, so errors show most there.

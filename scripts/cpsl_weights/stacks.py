@@ -10,13 +10,13 @@ from torch.nn import functional
 
 from monai_psl.engines.padding import fill_padding
 from monai_psl.noise import Kernel, Scanner, make_phantom, measure_noise
-from monai_psl.noise.draw import slice_mixing
 from monai_psl.noise.phantom import Canvas
 from monai_psl.noise.scanner import reconstructed_noise
 from monai_psl.noise.spectrum import polar_frequencies
 
-SLICES = 5
+SLICES = 3
 SCAN_PX = 512
+STEP_MM = 8.0
 PHANTOM_SHARE = 0.25
 
 
@@ -34,7 +34,6 @@ class Stack:
     noisy: Tensor
     small_lesions: Tensor  # not yet in `clean` or `noisy`
     maps: Tensor  # as measured on `noisy`, so that the network learns the measurement's faults
-    positions_mm: np.ndarray
 
 
 class StackMaker:
@@ -55,12 +54,12 @@ class StackMaker:
             * 3**sharpness
         )
         volume = self._quiet_volume(noise_hu)
-        anatomy, pixel_mm, step_mm, overlap = self._phantom() if volume is None else self._open_scan(volume)
+        anatomy, pixel_mm = self._phantom() if volume is None else self._open_scan(volume)
         boost = self.rng.uniform(0, 2 * sharpness) if self._chance(0.7) else 0.0
         kernel = Kernel(cutoff_per_px / pixel_mm, boost, self.rng.uniform(2, 3 + 4 * sharpness))
         mtf = kernel.mtf(self.frequency / pixel_mm)
 
-        canvas = Canvas(anatomy, pixel_mm, step_mm, step_mm / (1 - overlap), self.rng)
+        canvas = Canvas(anatomy, pixel_mm, STEP_MM, self._log_uniform(0.6, 5), self.rng)
         in_tissue = ((anatomy + 400) / 250).clamp(0, 1)
         details = in_tissue * self._filtered(self._details(canvas), mtf * self._gaussian(0.4))
         blur = self._gaussian(self.rng.uniform(0.5, 1.1))
@@ -74,7 +73,7 @@ class StackMaker:
             )
         clean = clean + details
 
-        noisy = clean + self._noise(anatomy, pixel_mm, noise_hu, kernel, overlap)
+        noisy = clean + self._noise(anatomy, pixel_mm, noise_hu, kernel)
         if self._chance(0.75):
             noisy = noisy.clamp(min=-1024 if self._chance(0.7) else -1000)
         measured = noisy
@@ -83,9 +82,7 @@ class StackMaker:
             measured = noisy.masked_fill(outside, math.nan if self._chance(0.6) else -1024)
             noisy = fill_padding(measured)[0]
             clean = torch.where(outside, noisy, clean)
-        positions_mm = np.arange(SLICES) * step_mm
-        maps = measure_noise(measured, positions_mm).maps()
-        return Stack(clean, noisy, small_lesions, maps, positions_mm)
+        return Stack(clean, noisy, small_lesions, measure_noise(measured).maps())
 
     def _chance(self, probability: float) -> bool:
         return bool(self.rng.uniform() < probability)
@@ -102,18 +99,13 @@ class StackMaker:
     def _filtered(self, image: Tensor, response: Tensor) -> Tensor:
         return torch.fft.irfft2(torch.fft.rfft2(image) * response)
 
-    def _overlap(self, step_mm: float) -> float:
-        return self.rng.uniform(0, 0.75 if step_mm < 1.3 else 0.55 if step_mm < 2.6 else 0.25)
-
-    def _phantom(self) -> tuple[Tensor, float, float, float]:
+    def _phantom(self) -> tuple[Tensor, float]:
         region = self.rng.choice(["abdomen", "chest", "head"], p=[0.68, 0.17, 0.15])
         pixel_mm = self.rng.uniform(0.35, 0.55) if region == "head" else self.rng.uniform(0.5, 1.0)
-        step_mm = self._log_uniform(0.4, 5)
-        overlap = self._overlap(step_mm)
-        geometry = {"pixel_mm": pixel_mm, "step_mm": step_mm, "thickness_mm": step_mm / (1 - overlap)}
+        geometry = {"pixel_mm": pixel_mm, "step_mm": STEP_MM, "thickness_mm": self._log_uniform(0.6, 5)}
         seed = int(self.rng.integers(1_000_000, 2**31))  # small seeds are left for tests and benchmarks
         hu = make_phantom(SLICES, self.size, seed=seed, region=region, device=self.device, **geometry)
-        return hu, pixel_mm, step_mm, overlap
+        return hu, pixel_mm
 
     def _quiet_volume(self, noise_hu: float) -> Volume | None:
         """An open scan that is clean beside `noise_hu`, or None for a phantom."""
@@ -122,20 +114,10 @@ class StackMaker:
             return None
         return self.volumes[self.rng.choice(len(chances), p=chances / chances.sum())]
 
-    def _open_scan(self, volume: Volume) -> tuple[Tensor, float, float, float]:
-        stride = (
-            self.rng.choice([1, 1, 1, 2, 0.5, 0.7]) if volume.step_mm < 3 else self.rng.choice([1, 0.4, 0.6])
-        )
-        starts = self.rng.uniform(0, len(volume.hu) - 1.001 - stride * (SLICES - 1), 2)
-        # The one with more tissue, because the open scans have much lung and little abdomen.
-        start = max(starts, key=lambda place: int((volume.hu[int(place)] > -300).sum()))
-        places = start + stride * np.arange(SLICES)
-        places = np.floor(places) if stride >= 1 else places
-        below = volume.hu[places.astype(int)].nan_to_num(-1000.0)
-        above = volume.hu[places.astype(int) + 1].nan_to_num(-1000.0)
-        hu = below.lerp(above, below.new_tensor(places % 1)[:, None, None])
-        hu = hu.flip(0) if self._chance(0.5) else hu
-
+    def _open_scan(self, volume: Volume) -> tuple[Tensor, float]:
+        # The open scans have much lung and little abdomen, so slices with more tissue are preferred.
+        tissue = (volume.hu[:, ::8, ::8] > -300).sum((1, 2)).float() ** 2
+        hu = volume.hu[torch.multinomial(tissue, SLICES, generator=self.generator)].nan_to_num(-1000.0)
         zoom = self._log_uniform(0.7, 1.45)
         angle = (
             self.rng.normal(0, 0.12) + math.pi * self.rng.integers(2)
@@ -150,10 +132,7 @@ class StackMaker:
         theta = hu.new_tensor(np.c_[linear * shown, centre])[None]
         grid = functional.affine_grid(theta, [1, SLICES, self.size, self.size], align_corners=False)
         hu = functional.grid_sample(hu[None] + 1000, grid, "bicubic", align_corners=False)[0] - 1000
-        if self._chance(0.04):  # the patient moved
-            hu[SLICES // 2 :] = hu[SLICES // 2 :].roll(tuple(self.rng.integers(-6, 7, 2).tolist()), (1, 2))
-        step_mm = float(volume.step_mm * stride)
-        return hu, volume.pixel_mm * self.rng.uniform(0.9, 1.2) / zoom**0.5, step_mm, self._overlap(step_mm)
+        return hu, volume.pixel_mm * self.rng.uniform(0.9, 1.2) / zoom**0.5
 
     def _contrast(self, hu: Tensor, canvas: Canvas) -> Tensor:
         """The open scans are mostly unenhanced chests; other contrasts let them stand for other regions."""
@@ -166,49 +145,37 @@ class StackMaker:
         return hu + self.rng.normal(0, 10)
 
     def _details(self, canvas: Canvas) -> Tensor:
-        """Faint lesions and vessels, so that the network expects them; some end abruptly along z."""
-        details = canvas.lesions(self._count(self.rng.uniform(16, 200)), self.rng.uniform(15, 50))
+        """Faint lesions and vessels, so that the network expects them."""
+        details = canvas.lesions(self._count(self.rng.uniform(30, 300)), self.rng.uniform(15, 50))
         if self._chance(0.5):
             vessels = canvas.vessels(self.rng.uniform(12, 30), self.rng.uniform(0.8, 2.5))
             details += self.rng.uniform(-30, 90) * vessels * canvas.blobs(50, 0)
-        one_slice = Canvas(details[:1], canvas.pixel_mm, 1.0, 1.0, self.rng)
-        for _ in range(2):
-            first = int(self.rng.integers(SLICES))
-            details[first : first + int(self.rng.integers(1, 5))] += one_slice.lesions(
-                self._count(32), self._log_uniform(20, 120)
-            )
+        details += canvas.lesions(self._count(80), self._log_uniform(40, 200))
         return details
 
     def _small_lesions(self, canvas: Canvas, noise_hu: float) -> Tensor:
         """Many, near the limit of what the noise lets one see: squared error alone would erase them."""
-        lesions = torch.zeros(SLICES, self.size, self.size, device=self.device)
+        lesions = torch.zeros(self.size, self.size, device=self.device)
         for _ in range(6):
-            count = self._count(self.rng.uniform(60, 160))
+            count = self._count(self.rng.uniform(25, 70))
             contrasts = self.rng.choice([-1, 1], count) * self.rng.uniform(0.5, 2, count) * 30
             points = lesions.new_zeros(self.size**2)
             points[self.rng.integers(self.size**2, size=count)] = points.new_tensor(contrasts)
             radius_mm, oval = self._log_uniform(1.4, 3.2), self.rng.uniform(0.85, 1.2)
             disc = canvas.inside(canvas.depth_mm(0, 0, radius_mm * oval, radius_mm / oval))
             gain = (noise_hu / 45) ** 0.15 * (2 / radius_mm) ** 0.7
-            first = int(self.rng.integers(-2, SLICES))
-            slices = slice(max(first, 0), max(first, 0) + int(self.rng.integers(1, 5)))
-            lesions[slices] += gain * self._filtered(points.view_as(disc), torch.fft.rfft2(disc))
+            lesions += gain * self._filtered(points.view_as(disc), torch.fft.rfft2(disc))
         return lesions
 
-    def _noise(
-        self, anatomy: Tensor, pixel_mm: float, noise_hu: float, kernel: Kernel, overlap: float
-    ) -> Tensor:
+    def _noise(self, anatomy: Tensor, pixel_mm: float, noise_hu: float, kernel: Kernel) -> Tensor:
         if self._chance(0.03):
-            lags = torch.arange(1.0, 4, device=self.device)
-            white = torch.randn(SLICES, self.size * self.size, generator=self.generator, device=self.device)
-            return noise_hu * (slice_mixing((1 - lags * (1 - overlap)).clamp(min=0), SLICES) @ white).view_as(
-                anatomy
-            )
+            return noise_hu * torch.randn(anatomy.shape, generator=self.generator, device=self.device)
         starved = self._chance(0.25)
         water_per_mm = self.rng.uniform(0.022, 0.036) if starved else self.rng.uniform(0.012, 0.024)
         if self.size < SCAN_PX:  # the part attenuates as a whole, oval body would
+            height = self.rng.uniform(0.3, 0.8) if starved else self.rng.uniform(0.6, 1.2)
             water_per_mm *= (SCAN_PX / self.size) ** 0.5
-            oval = torch.hypot(self.axis, self.axis[:, None] / self.rng.uniform(0.6, 1.2))
+            oval = torch.hypot(self.axis, self.axis[:, None] / height)
             anatomy = (anatomy + 1000) * (3.5 - 2.5 * oval).clamp(0, 1) - 1000
         scanner = Scanner(
             water_per_mm=water_per_mm,
@@ -216,7 +183,7 @@ class StackMaker:
             modulation=0 if starved else self.rng.uniform(0, 0.7),
             view_blur=self.rng.uniform(0, 0.28),
         )
-        noise = reconstructed_noise(anatomy, pixel_mm, noise_hu, kernel, overlap, scanner, self.generator)
+        noise = reconstructed_noise(anatomy, pixel_mm, noise_hu, kernel, 0.0, scanner, self.generator)
         if self._chance(0.12):  # iterative reconstruction leaves more of the low frequencies
             kept = self.rng.uniform(0.3, 0.8)
             noise = self._filtered(noise, kept + (1.3 - kept) * self._gaussian(self.rng.uniform(1, 2.5)))

@@ -28,7 +28,7 @@ from monai_psl.noise import measure_noise, neighbour_indices
 
 CLEAN_TARGETS_AT = (0.08, 0.25)
 TARGET_STRENGTH = 0.75
-LESION_WEIGHT = 0.08
+LESION_WEIGHT = 0.09
 SAVE_EVERY_S = 60
 _ONE_LESION_HU2 = 2e4
 
@@ -42,7 +42,7 @@ class Recipe:
     steps_per_stack: int
 
 
-RECIPES = {"cuda": Recipe(512, 160, 48, 1.5e-3, 12), "cpu": Recipe(256, 96, 8, 1.2e-3, 20)}
+RECIPES = {"cuda": Recipe(512, 160, 48, 1.5e-3, 12), "cpu": Recipe(256, 96, 8, 1.0e-3, 14)}
 
 
 def open_volumes(folder: Path, device: torch.device) -> list[Volume]:
@@ -90,7 +90,7 @@ def train(network: CPSLNet, volumes: list[Volume], minutes: float, weights: Path
     device = volumes[0].hu.device
     on_gpu, recipe, backend = device.type == "cuda", RECIPES[device.type], torch.get_device_module(device)
     network.to(device, memory_format=torch.channels_last)
-    pool = Pool(1200, recipe.stack_px, recipe.patch_px, device)
+    pool = Pool(2400, recipe.stack_px, recipe.patch_px, device)
     rate, running = torch.zeros((), device=device), torch.zeros(2, device=device)
     optimizer = Muon(network.parameters(), rate, momentum=0.95, weight_decay=0.02)
     criterion = RecorruptedLoss(variance_weight=0.01)
@@ -102,7 +102,7 @@ def train(network: CPSLNet, volumes: list[Volume], minutes: float, weights: Path
         with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
             pred = network(image, maps)
         error = criterion(pred[:-twins], label)
-        lost = contrast_lost(lesions[:twins, network.context], pred[-twins:, 0] - pred[:twins, 0])
+        lost = contrast_lost(lesions[:twins, 0], pred[-twins:, 0] - pred[:twins, 0])
         loss = error + LESION_WEIGHT * lost
         optimizer.zero_grad()
         loss.backward()
@@ -112,7 +112,7 @@ def train(network: CPSLNet, volumes: list[Volume], minutes: float, weights: Path
 
     targets = [cleaned(volume, network) for volume in volumes] if warm else volumes
     make_stack = StackMaker(targets, recipe.stack_px, seed=int(torch.randint(2**31, ())))
-    while pool.added < 100:
+    while pool.added < 150:
         pool.add(make_stack())
     run_step, side_stream = as_cuda_graph(step) if on_gpu else step, backend.Stream()
 
@@ -154,7 +154,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     torch.manual_seed(arguments.seed)
-    torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
+    torch.backends.cudnn.benchmark = True
     cpsl = CPSLNet()
     if arguments.start:
         cpsl.load_state_dict(torch.load(arguments.start, weights_only=True))
