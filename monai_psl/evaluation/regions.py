@@ -21,7 +21,7 @@ MAX_ROIS = 6
 # How much variation smoothing may leave in a flat square, by how much it had: (before, after) in HU.
 # Smoothing leaves most of any anatomy. Of noise it leaves two thirds in a head scan, with its soft kernel
 # and small pixels, but under half in the noisier scans of the body.
-FLAT_LIMITS_HU = ((4.0, 3.0), (12.0, 8.0), (17.0, 8.0), (110.0, 50.0))
+FLAT_LIMITS_HU = np.array([(4, 3), (12, 8), (17, 8), (110, 50)])
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def find_flat_rois(
         return []
     mean, structure = _box_statistics(smooth(image), size_px, step_px)
     _, total = _box_statistics(image, size_px, step_px)
-    flat = structure <= np.interp(total, *zip(*FLAT_LIMITS_HU, strict=True))
+    flat = structure <= np.interp(total, FLAT_LIMITS_HU[:, 0], FLAT_LIMITS_HU[:, 1])
     score = np.where(flat & (mean >= tissue_hu[0]) & (mean <= tissue_hu[1]), structure, np.inf)
     limit = 1.5 * score.min() + 1
     reach = -(-size_px // step_px) - 1
