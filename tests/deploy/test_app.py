@@ -78,12 +78,12 @@ def test_a_misspelt_option_is_a_wrong_call(study, capfd):
     assert (status, "--strenght" in message) == (2, True)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_the_app_after_the_current_series(number, study, monkeypatch, capfd):
+def test_sigterm_stops_the_app_after_the_current_series(study, monkeypatch, capfd):
+    # Not SIGINT, after which Holoscan may end the whole process, and so the tests.
     apps, compose, process = [], DenoiseApp.compose, ScanEvaluator._process
 
     def interrupted(evaluator, scan):
-        os.kill(os.getpid(), number)
+        os.kill(os.getpid(), signal.SIGTERM)
         apps[0].stopping.wait(20)
         return process(evaluator, scan)
 
