@@ -13,7 +13,7 @@ SOURCES := pyproject.toml setup.py $(shell find monai_psl bundles configs -type 
 demo: setup
 	$(BIN)/monai-psl demo -o demo
 
-test: setup
+test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: setup

@@ -24,7 +24,7 @@ setup(
         "monai_psl.bundles": ["*/LICENSE", "*/configs/*", "*/docs/*", "*/models/model.pt"],
         "monai_psl.configs": ["*.yaml"],
         "monai_psl.deploy": ["*.pth"],
-        "monai_psl.evaluation": ["*.yaml", "page/*"],
+        "monai_psl.evaluation": ["page/*"],
     },
     include_package_data=False,
 )

@@ -3,7 +3,6 @@
 python benchmarks/bank.py
 """
 
-import time
 from collections.abc import Callable
 
 import cv2
@@ -12,6 +11,7 @@ import torch
 from scipy import ndimage
 from skimage.data import shepp_logan_phantom
 from skimage.transform import resize
+from timing import markdown, seconds
 
 from monai_psl.networks.hybrid import Bilateral, FilterBank
 from monai_psl.networks.hybrid.paper import PAPER_BILATERALS
@@ -47,8 +47,8 @@ def brute_force(image: np.ndarray, each: Bilateral) -> np.ndarray:
     return total / weights
 
 
-def measure(repeats: int = 7) -> dict[str, tuple[float, float]]:
-    """For each implementation: its best time in ms, and its largest error in grey levels."""
+def measure() -> dict[str, tuple[float, float]]:
+    """For each implementation: its median time in ms, and its largest error in grey levels."""
     cv2.setNumThreads(torch.get_num_threads())
     clean = 255 * resize(shepp_logan_phantom(), (SIZE_PX, SIZE_PX))
     eight_bit = RandQuantumNoise().set_random_state(0)(clean).round().clip(0, 255).astype(np.uint8)
@@ -61,25 +61,19 @@ def measure(repeats: int = 7) -> dict[str, tuple[float, float]]:
     truth = np.stack([brute_force(image, each) for each in PAPER_BILATERALS])
     results = {}
     for name, run in runs.items():
-        error, seconds = float(np.abs(run() - truth).max()), []
-        for _ in range(repeats):
-            start = time.perf_counter()
-            run()
-            seconds.append(time.perf_counter() - start)
-        results[name] = 1000 * min(seconds), error
+        results[name] = 1000 * seconds(run), float(np.abs(run() - truth).max())
     return results
 
 
 def table() -> str:
     """`measure`, as Markdown."""
     results = measure()
-    lines = [
-        f"| Threads: {torch.get_num_threads()} | Time, ms | Over the bank's | Largest error, grey levels |",
-        "|---|---|---|---|",
+    rows = [
+        [name, f"{time_ms:.0f}", f"{time_ms / results['FilterBank'][0]:.1f}×", f"{error:.2f}"]
+        for name, (time_ms, error) in results.items()
     ]
-    for name, (time_ms, error) in results.items():
-        lines.append(f"| {name} | {time_ms:.0f} | {time_ms / results['FilterBank'][0]:.1f}× | {error:.2f} |")
-    return "\n".join(lines)
+    threads = f"{torch.get_num_threads()} threads"
+    return markdown((threads, "ms", "Over the bank's", "Largest error, grey levels"), rows)
 
 
 if __name__ == "__main__":

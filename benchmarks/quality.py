@@ -15,6 +15,7 @@ from pathlib import Path
 import hybrid_paper
 import numpy as np
 import phantom
+import simulated_truth
 import torch
 from results_page import RESULTS_PAGE, replace_table
 
@@ -156,6 +157,7 @@ def main() -> None:
         "psl-paper": lambda: psl_paper_table(read_cases(args.pairs), args.n2v_iterations),
         "hybrid-paper": lambda: hybrid_paper_table(read_cases(args.pairs)),
         "phantom": phantom.table,
+        "simulated": simulated_truth.table,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("pairs", metavar="PAIRS", type=Path)

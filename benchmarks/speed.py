@@ -9,12 +9,11 @@ import argparse
 import functools
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ import pydicom
 import torch
 from results_page import RESULTS_PAGE, replace_table
 from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
+from timing import SPACING_MM, markdown, seconds, volume
 from torch.utils.flop_counter import FlopCounterMode
 
 import monai_psl
@@ -37,38 +37,11 @@ from monai_psl.engines import DenoiserTrainer, autocast
 from monai_psl.evaluation.baselines import GUIDED_FILTER
 from monai_psl.io import write_dicom_series, write_nifti
 from monai_psl.networks import PaperPSLNet
-from monai_psl.noise import make_phantom, measure_noise, simulate_scan
+from monai_psl.noise import measure_noise
 
 SPEED_PAGE = RESULTS_PAGE.with_name("speed.md")
-SPACING_MM = (2.0, 0.75, 0.75)
 SLICES = 128
 COMMAND = (sys.executable, "-m", "monai_psl")
-
-
-def seconds(run: Callable[[], Any], repeats: int = 9, warm_up: bool = True) -> float:
-    """The median of `repeats` runs."""
-    times = []
-    for _ in range(warm_up + repeats):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[warm_up:])
-
-
-def markdown(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    return "\n".join(
-        "| " + " | ".join(map(str, row)) + " |" for row in [header, ["---"] * len(header), *rows]
-    )
-
-
-@functools.cache
-def simulated(size: int) -> np.ndarray:
-    phantom = make_phantom(4 if size <= 512 else 2, size, seed=11, pixel_mm=SPACING_MM[1] * 512 / size)
-    return simulate_scan(phantom, overlap=1 / 3, seed=11).noisy.clamp(min=-1024).round().numpy()
-
-
-def volume(slices: int, size: int = 512) -> np.ndarray:
-    return simulated(size)[np.arange(slices) % len(simulated(size))]
 
 
 class Benchmark:

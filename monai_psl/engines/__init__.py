@@ -6,6 +6,7 @@ from monai_psl.engines.device import autocast, choose_device
 from monai_psl.engines.evaluator import ScanEvaluator, ScansFailed, Summary
 from monai_psl.engines.inferer import DenoisedSlab, ScanInferer
 from monai_psl.engines.job import InferenceJob, TrainingJob
+from monai_psl.engines.lesion_twins import LesionKeepingLoss, add_lesion_twins
 from monai_psl.engines.muon import Muon
 from monai_psl.engines.patches import PatchDataset, TrainingData
 from monai_psl.engines.psl_loss import PSLLoss
@@ -21,6 +22,7 @@ __all__ = [
     "DenoisedSlab",
     "DenoiserTrainer",
     "InferenceJob",
+    "LesionKeepingLoss",
     "Muon",
     "PSLLoss",
     "PatchDataset",
@@ -36,6 +38,7 @@ __all__ = [
     "TrainingData",
     "TrainingJob",
     "WarmupCosine",
+    "add_lesion_twins",
     "autocast",
     "choose_device",
 ]

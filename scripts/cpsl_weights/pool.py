@@ -16,7 +16,6 @@ class Pool:
         self.patch_px = patch_px
         cells = size_px // CELL_PX
         self.clean, self.noisy = torch.zeros(2, capacity, SLICES, size_px, size_px, device=device)
-        self.small_lesions = torch.zeros_like(self.clean, dtype=torch.half)
         self.maps = torch.zeros(capacity, SLICES, MAP_CHANNELS, cells, cells, device=device)
         self.corners = torch.zeros(capacity, _CORNERS, dtype=torch.long, device=device)
         self.filled = torch.zeros((), device=device)
@@ -25,15 +24,14 @@ class Pool:
     def add(self, stack: Stack) -> None:
         slot = self.added % len(self.clean)
         self.clean[slot], self.noisy[slot], self.maps[slot] = stack.clean, stack.noisy, stack.maps
-        self.small_lesions[slot] = stack.small_lesions
         body = functional.avg_pool2d((stack.clean[:1] > -400).float(), CELL_PX)
         chance = functional.avg_pool2d(body, self.patch_px // CELL_PX, stride=1).flatten() ** 1.5 + 0.01
         self.corners[slot] = torch.multinomial(chance, _CORNERS, replacement=True)
         self.added += 1
         self.filled.fill_(min(self.added, len(self.clean)))
 
-    def batch(self, size: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Image, noise maps and label, as `RecorruptedLoss` takes them; and lesions to add to the image."""
+    def batch(self, size: int) -> dict[str, Tensor]:
+        """Image, noise maps and label, as `RecorruptedLoss` takes them."""
         device = self.clean.device
         draws = torch.rand(3, size, device=device) * 0.99999
         stack, index = (draws[0] * self.filled).long(), (draws[1] * SLICES).long()
@@ -44,10 +42,7 @@ class Pool:
         def patches(images: Tensor, side: int, step: int) -> Tensor:
             return images.unfold(-2, side, step).unfold(-2, side, step)
 
-        place = stack[:, None], index[:, None], top[:, None], left[:, None]
-        image, lesions = (
-            patches(part, self.patch_px, CELL_PX)[place] for part in (self.noisy, self.small_lesions)
-        )
+        image = patches(self.noisy, self.patch_px, CELL_PX)[stack, index, top, left][:, None]
         clean = patches(self.clean, self.patch_px, CELL_PX)[stack, index, top, left]
         maps = patches(self.maps, self.patch_px // CELL_PX, 1)[stack, index, :, top, left]
         maps[:, SIGMA] *= torch.exp(0.06 * torch.randn(size, 1, 1, 1, device=device))
@@ -55,4 +50,4 @@ class Pool:
         # Soft tissue is read in the narrowest window, so errors show most there.
         weight = 0.05 + 0.25 * (clean > -950) + 0.7 * ((clean > -250) & (clean < 350))
         label = torch.stack([clean, weight * (sigma_hu > 1), sigma_hu, torch.zeros_like(clean)], 1)
-        return image, maps, label, lesions.float()
+        return {"image": image, "noise": maps, "label": label}

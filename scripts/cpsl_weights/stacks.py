@@ -32,7 +32,6 @@ class Volume:
 class Stack:
     clean: Tensor
     noisy: Tensor
-    small_lesions: Tensor  # not yet in `clean` or `noisy`
     maps: Tensor  # as measured on `noisy`, so that the network learns the measurement's faults
 
 
@@ -62,8 +61,6 @@ class StackMaker:
         canvas = Canvas(anatomy, pixel_mm, STEP_MM, self._log_uniform(0.6, 5), self.rng)
         in_tissue = ((anatomy + 400) / 250).clamp(0, 1)
         details = in_tissue * self._filtered(self._details(canvas), mtf * self._gaussian(0.4))
-        blur = self._gaussian(self.rng.uniform(0.5, 1.1))
-        small_lesions = (anatomy.abs() < 250) * self._filtered(self._small_lesions(canvas, noise_hu), blur)
         if volume is None:
             clean = self._filtered(anatomy, mtf * self._gaussian(self.rng.uniform(0, 0.5)))
         else:
@@ -82,7 +79,7 @@ class StackMaker:
             measured = noisy.masked_fill(outside, math.nan if self._chance(0.6) else -1024)
             noisy = fill_padding(measured)[0]
             clean = torch.where(outside, noisy, clean)
-        return Stack(clean, noisy, small_lesions, measure_noise(measured).maps())
+        return Stack(clean, noisy, measure_noise(measured).maps())
 
     def _chance(self, probability: float) -> bool:
         return bool(self.rng.uniform() < probability)
@@ -152,20 +149,6 @@ class StackMaker:
             details += self.rng.uniform(-30, 90) * vessels * canvas.blobs(50, 0)
         details += canvas.lesions(self._count(80), self._log_uniform(40, 200))
         return details
-
-    def _small_lesions(self, canvas: Canvas, noise_hu: float) -> Tensor:
-        """Many, near the limit of what the noise lets one see: squared error alone would erase them."""
-        lesions = torch.zeros(self.size, self.size, device=self.device)
-        for _ in range(6):
-            count = self._count(self.rng.uniform(25, 70))
-            contrasts = self.rng.choice([-1, 1], count) * self.rng.uniform(0.5, 2, count) * 30
-            points = lesions.new_zeros(self.size**2)
-            points[self.rng.integers(self.size**2, size=count)] = points.new_tensor(contrasts)
-            radius_mm, oval = self._log_uniform(1.4, 3.2), self.rng.uniform(0.85, 1.2)
-            disc = canvas.inside(canvas.depth_mm(0, 0, radius_mm * oval, radius_mm / oval))
-            gain = (noise_hu / 45) ** 0.15 * (2 / radius_mm) ** 0.7
-            lesions += gain * self._filtered(points.view_as(disc), torch.fft.rfft2(disc))
-        return lesions
 
     def _noise(self, anatomy: Tensor, pixel_mm: float, noise_hu: float, kernel: Kernel) -> Tensor:
         if self._chance(0.03):

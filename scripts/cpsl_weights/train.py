@@ -3,8 +3,6 @@
     python scripts/cpsl_weights/train.py OPEN_SCANS bundles/cpsl_denoising/models/model.pt --minutes 8
 
 The open scans have noise of their own, so the network under training cleans them at intervals.
-Squared error alone would erase faint lesions, so a quarter of the patches have a twin with lesions
-added, and the loss also counts the contrast that is missing from the difference of the two outputs.
 """
 
 import argparse
@@ -17,20 +15,17 @@ import numpy as np
 import torch
 from pool import Pool
 from stacks import StackMaker, Volume
-from torch import Tensor
 
 from monai_psl.engines.device import choose_device
+from monai_psl.engines.lesion_twins import LesionKeepingLoss, add_lesion_twins
 from monai_psl.engines.muon import Muon
-from monai_psl.engines.recorrupted_loss import RecorruptedLoss
 from monai_psl.io import find_scans
 from monai_psl.networks.cpsl import CPSLNet
 from monai_psl.noise import measure_noise, neighbour_indices
 
 CLEAN_TARGETS_AT = (0.08, 0.25)
 TARGET_STRENGTH = 0.75
-LESION_WEIGHT = 0.09
 SAVE_EVERY_S = 60
-_ONE_LESION_HU2 = 2e4
 
 
 @dataclass(frozen=True)
@@ -67,12 +62,6 @@ def cleaned(volume: Volume, network: CPSLNet) -> Volume:
     return Volume(hu, volume.pixel_mm, volume.step_mm, (1 - TARGET_STRENGTH) * volume.noise_hu)
 
 
-def contrast_lost(lesions: Tensor, response: Tensor) -> Tensor:
-    """The share of the lesions' contrast that the output lacks. Overshoot earns nothing."""
-    energy = lesions.square()
-    return (energy - lesions * response).relu().sum() / (energy.sum() + _ONE_LESION_HU2)
-
-
 def as_cuda_graph(step: Callable[[], None]) -> Callable[[], None]:
     """The network is so small that launching its kernels one by one would take longer than running them."""
     torch.cuda.synchronize()
@@ -91,24 +80,20 @@ def train(network: CPSLNet, volumes: list[Volume], minutes: float, weights: Path
     on_gpu, recipe, backend = device.type == "cuda", RECIPES[device.type], torch.get_device_module(device)
     network.to(device, memory_format=torch.channels_last)
     pool = Pool(2400, recipe.stack_px, recipe.patch_px, device)
-    rate, running = torch.zeros((), device=device), torch.zeros(2, device=device)
+    rate, running = torch.zeros((), device=device), torch.zeros((), device=device)
     optimizer = Muon(network.parameters(), rate, momentum=0.95, weight_decay=0.02)
-    criterion = RecorruptedLoss(variance_weight=0.01)
+    criterion = LesionKeepingLoss()
 
     def step() -> None:
-        image, maps, label, lesions = pool.batch(recipe.batch)
-        twins = recipe.batch // 4
-        image, maps = torch.cat([image, image[:twins] + lesions[:twins]]), torch.cat([maps, maps[:twins]])
+        batch = add_lesion_twins(pool.batch(recipe.batch))
         with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu, cache_enabled=False):
-            pred = network(image, maps)
-        error = criterion(pred[:-twins], label)
-        lost = contrast_lost(lesions[:twins, 0], pred[-twins:, 0] - pred[:twins, 0])
-        loss = error + LESION_WEIGHT * lost
+            pred = network(batch["image"], batch["noise"])
+        loss = criterion(pred, batch["label"])
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
-        running.lerp_(torch.stack([error, lost]).detach(), 0.005)
+        running.lerp_(loss.detach(), 0.005)
 
     targets = [cleaned(volume, network) for volume in volumes] if warm else volumes
     make_stack = StackMaker(targets, recipe.stack_px, seed=int(torch.randint(2**31, ())))
@@ -135,7 +120,7 @@ def train(network: CPSLNet, volumes: list[Volume], minutes: float, weights: Path
             saved = time.monotonic()
             save(network, weights)
             print(
-                f"{progress:4.0%}  step {steps}  error {running[0]:.4f}  contrast lost {running[1]:.3f}",
+                f"{progress:4.0%}  step {steps}  loss {running:.4f}",
                 flush=True,
             )
     save(network, weights)

@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from bank import brute_force, opencv_bank
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from torch import nn
 
-from benchmarks.bank import brute_force, opencv_bank
 from monai_psl.networks.hybrid import Bilateral, FilterBank, Lines, bank_kernel
 from monai_psl.networks.hybrid.bank import GUIDES
 from monai_psl.networks.hybrid.paper import PAPER_BILATERALS

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import monai_psl
-from monai_psl.engines import Muon, RecorruptedLoss
+from monai_psl.engines import LesionKeepingLoss, Muon, RecorruptedLoss, add_lesion_twins
 from monai_psl.networks import CPSLNet
 from monai_psl.noise import Kernel, drawing_maps, make_phantom, measure_noise, simulate_scan
 from monai_psl.transforms import Refined
@@ -63,7 +63,7 @@ def test_the_shipped_model_removes_noise_and_keeps_the_mean(kernel):
 
 def test_near_slices_help(thin_scan):
     near, far = (monai_psl.denoise(thin_scan.noisy, spacing_mm=(step, 0.75, 0.75)) for step in (1, 30))
-    assert gain_db(thin_scan, near) > gain_db(thin_scan, far) + 0.5
+    assert gain_db(thin_scan, near) > gain_db(thin_scan, far) + 0.7
 
 
 def test_a_lesion_keeps_its_contrast_and_stays_in_its_slices(thin_scan):
@@ -124,3 +124,26 @@ def test_muon_steps_equally_far_in_every_direction():
     singular_values = torch.linalg.svdvals(kernel.detach().flatten(1))
     assert singular_values.max() / singular_values.min() < 2
     assert (kernel * kernel.grad).sum() < 0
+
+
+def test_erasing_a_twins_lesions_costs_and_keeping_them_does_not():
+    torch.manual_seed(0)
+    image = torch.zeros(16, 1, 64, 64)
+    label = torch.cat([image, image + 1, image + 10, image], 1)
+    batch = add_lesion_twins({"image": image, "noise": torch.ones(16, 1, 4, 4), "label": label})
+    loss = LesionKeepingLoss(lesion_weight=1, variance_weight=0)
+    kept, erased, inflated = (loss(gain * batch["image"], batch["label"]) for gain in (1, 0, 2))
+    assert erased - kept == pytest.approx(1, abs=0.1)
+    assert inflated == kept
+
+
+def test_a_constant_region_in_a_noisy_scan_gets_no_pattern(shipped):
+    image = 200 * torch.randn(1, 1, 128, 128, generator=torch.Generator().manual_seed(0))
+    image[..., :48] = -1024
+    assert (shipped(image)[0, 0, :, :32] == -1024).all()
+
+
+def test_only_the_default_strength_limits_the_texture():
+    noisy = simulate_scan(torch.zeros(1, 128, 128), noise_hu=300, kernel=Kernel.named("sharp")).noisy
+    default = monai_psl.load("cpsl").spec.strength
+    assert monai_psl.denoise(noisy).std() < 0.9 * monai_psl.denoise(noisy, strength=default).std()

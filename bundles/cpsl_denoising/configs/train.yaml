@@ -10,12 +10,16 @@ job: null
 
 # The recipe.
 default_minutes: 5
-learning_rate: $4e-3 if @from_scratch else 1e-4
+learning_rate: $4e-3 if @from_scratch else 2e-4
 model_changes: {} # to the "monai_psl" section of metadata.json, such as {strength: 0.7}
 spec: {_target_: monai_psl.models.parse_metadata, metadata: "@_meta_"}
 trained_spec: $@spec.changed(@model_changes)
 network_def: $@trained_spec.build_network()
 averaged: {_target_: monai_psl.engines.AveragedWeights, network: "@network_def", decay: 0.98}
+refine:
+  _target_: monai_psl.transforms.Refined
+  teacher: $@averaged.network
+  renew_at: $[0.5, 0.75] if @from_scratch else [0.0]
 train:
   dataset: {_target_: monai_psl.engines.PatchDataset, scans: $@job.scans, patch_px: 64, batch_size: 16, validation_batches: 12}
   inferer: {_target_: SimpleInferer}
@@ -26,12 +30,9 @@ train:
     dataset: "@train#dataset"
     inferer: "@train#inferer"
     max_epochs: 8
-    transform:
-      _target_: monai_psl.transforms.Refined
-      teacher: $@averaged.network
-      renew_at: $[0.5, 0.75] if @from_scratch else [0.0]
+    transform: {_target_: Compose, transforms: ["@refine", {_target_: monai_psl.engines.add_lesion_twins, _mode_: callable}]}
     val_transform: {_target_: monai_psl.transforms.Recorruptd, alpha: 0.5}
-    loss: {_target_: monai_psl.engines.RecorruptedLoss, variance_weight: 0.01}
+    loss: {_target_: monai_psl.engines.LesionKeepingLoss}
     val_loss: {_target_: monai_psl.engines.RecorruptedLoss}
     optimizer: {_target_: monai_psl.engines.Muon, params: $@network_def.parameters(), lr: "@learning_rate"}
     schedule: {_target_: monai_psl.engines.WarmupCosine}
