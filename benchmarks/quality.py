@@ -123,7 +123,7 @@ def models_table(cases: list[Case], models: list[str]) -> str:
 
 
 def psl_paper_table(cases: list[Case], iterations: int) -> str:
-    ours = {f"`{name}`": model_method(name, monai_psl.load(name)) for name in ("psl", "cpsl")}
+    psl = model_method("psl", monai_psl.load("psl"))
     psnr, ssim, noise = [], [], []
     for case in cases:
         methods = {
@@ -131,7 +131,7 @@ def psl_paper_table(cases: list[Case], iterations: int) -> str:
                 TOTAL_VARIATION, case.low, case.full, case.window_hu, blend=False, slices=len(case.low)
             ),
             "Noise2Void": noise2void_method([case.scan], iterations=iterations),
-            **ours,
+            "`psl`": psl,
         }
         images = {"Low dose": case.low} | {name: case.run(method) for name, method in methods.items()}
         psnr.append({"PSNR (dB)": case.name} | {name: f"{case.psnr_db(x):.2f}" for name, x in images.items()})

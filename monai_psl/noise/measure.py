@@ -22,6 +22,8 @@ _AIR_WEIGHT = 0.05
 _SMOOTHING_ALONG_Z_MM = 2.5
 # The cell's window blurs the spectrum, which weakens the measured direction by this factor.
 _DIRECTION_RESPONSE = 0.88
+# With more of the variance than this in the lowest band, what was measured is a smooth pattern.
+_SMOOTH_PATTERN_SHARE = 0.97
 _FAR_APART_MM = 1000.0
 
 
@@ -72,6 +74,7 @@ def _measure(cells: Cells, positions_mm: np.ndarray) -> NoiseField:
     local = spread(local, flatness * in_body, positions_mm)
     level_hu = (local[:, 0] * weight).sum() / weight.sum().clamp(min=1e-9)
     noisy = _has_noise(cells, silent | (variance < (level_hu / 20) ** 2), flatness, in_tissue)
+    noisy &= spectrum[0] < _SMOOTH_PATTERN_SHARE
     local = local * noisy
     return NoiseField(
         sigma_hu=local[:, 0],

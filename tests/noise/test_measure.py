@@ -82,3 +82,8 @@ def test_a_slice_stands_in_for_far_missing_and_coincident_neighbours():
         [3, 3, 3],
         [4, 4, 4],
     ]
+
+
+def test_a_smooth_pattern_is_not_noise():
+    rows, columns = torch.meshgrid(torch.arange(256), torch.arange(256), indexing="ij")
+    assert measure_noise(40 * (torch.sin(columns / 3) * torch.cos(rows / 5))[None]).level_hu == 0
