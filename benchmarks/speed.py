@@ -56,7 +56,7 @@ class Benchmark:
         return min(seconds(functools.partial(network, image), 1) for network in networks)
 
     def row(self, name: str, time_s: float) -> list[str]:
-        return [name, f"{1000 * time_s:,.0f}", f"{self.red_cnn_s / time_s:.3g}×"]
+        return [name, f"{1000 * time_s:,.0f}", f"{self.red_cnn_s / time_s:,.0f}×"]
 
     @torch.no_grad()
     def networks(self) -> str:

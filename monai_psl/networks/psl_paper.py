@@ -62,9 +62,8 @@ class _Stack(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         if not torch.jit.is_scripting() and _only_inferring_on_cpu(features):
-            return torch.stack([self._infer(image) for image in features.permute(0, 2, 3, 1)]).permute(
-                0, 3, 1, 2
-            )
+            images = [self._infer(image) for image in features.permute(0, 2, 3, 1)]
+            return (images[0][None] if len(images) == 1 else torch.stack(images)).permute(0, 3, 1, 2)
         for convolution in self.convolutions:
             features = functional.relu(functional.instance_norm(convolution(features)))
         return features
@@ -73,11 +72,25 @@ class _Stack(nn.Module):
     def _infer(self, image: Tensor) -> Tensor:
         # The normalization would undo a bias.
         for weight in (parameter for parameter in self.parameters() if parameter.ndim == 4):
-            image = winograd_conv(image, weight)
-            image -= image.mean((0, 1))
-            variance = torch.stack([(row * row).mean(0) for row in image]).mean(0)
-            image.mul_((variance + 1e-5).rsqrt()).relu_()
+            # An extractor's first layer widens, and a fusion branch is given a copy, so no input is lost.
+            image = winograd_conv(image, weight, in_place=1 < image.shape[2] == len(weight))
+            _normalize_and_rectify(image.view(-1, image.shape[2]))
         return image
+
+
+def _normalize_and_rectify(pixels: Tensor) -> None:
+    """Instance normalization and ReLU of ``[pixels, channels]``, in place, in runs that stay in the cache."""
+    runs, guess = pixels.split(2048), pixels[::61].mean(0)
+    total, squares = torch.zeros_like(guess), torch.zeros_like(guess)
+    for run in runs:
+        centred = run - guess
+        total += centred.sum(0)
+        squares += centred.square_().sum(0)
+    offset = total / len(pixels)
+    scale = (squares / len(pixels) - offset**2 + 1e-5).rsqrt()
+    shift = -(guess + offset) * scale
+    for run in runs:
+        torch.addcmul(shift, run, scale, out=run).relu_()
 
 
 class _Fusion(nn.Module):
