@@ -108,7 +108,7 @@ class Benchmark:
         rows = []
         for model in BUNDLES:
             for interface in names:
-                repeats = 3 if model == DEFAULT_MODEL else 1
+                repeats = 2 if model == DEFAULT_MODEL else 1
                 one_s, all_s = (self.denoise_s(self.scan(n), model, interface, repeats) for n in (1, SLICES))
                 further = self.row(interface, (all_s - one_s) / (SLICES - 1))
                 rows.append([f"`{model}`", interface, f"{one_s:.1f}", f"{all_s:.1f}", *further[1:]])

@@ -7,6 +7,7 @@ from monai_psl.engines.evaluator import ScanEvaluator, ScansFailed, Summary
 from monai_psl.engines.inferer import DenoisedSlab, ScanInferer
 from monai_psl.engines.job import InferenceJob, TrainingJob
 from monai_psl.engines.lesion_twins import LesionKeepingLoss, add_lesion_twins
+from monai_psl.engines.mirroring import mirror_at_random
 from monai_psl.engines.muon import Muon
 from monai_psl.engines.patches import PatchDataset, TrainingData
 from monai_psl.engines.psl_loss import PSLLoss
@@ -41,4 +42,5 @@ __all__ = [
     "add_lesion_twins",
     "autocast",
     "choose_device",
+    "mirror_at_random",
 ]

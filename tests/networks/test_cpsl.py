@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import monai_psl
-from monai_psl.engines import LesionKeepingLoss, Muon, RecorruptedLoss, add_lesion_twins
+from monai_psl.engines import LesionKeepingLoss, Muon, RecorruptedLoss, add_lesion_twins, mirror_at_random
 from monai_psl.networks import CPSLNet
 from monai_psl.noise import Kernel, drawing_maps, make_phantom, measure_noise, simulate_scan
 from monai_psl.transforms import Refined
@@ -147,3 +147,14 @@ def test_only_the_default_strength_limits_the_texture():
     noisy = simulate_scan(torch.zeros(1, 128, 128), noise_hu=300, kernel=Kernel.named("sharp")).noisy
     default = monai_psl.load("cpsl").spec.strength
     assert monai_psl.denoise(noisy).std() < 0.9 * monai_psl.denoise(noisy, strength=default).std()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_mirrored_maps_describe_the_mirrored_image(seed):
+    torch.manual_seed(seed)
+    white = 30 * torch.randn(1, 1, 64, 64)
+    image = white + white.roll((1, 2), (2, 3)) + white.roll(1, 3)
+    batch = mirror_at_random({"image": image, "label": image, "noise": measure_noise(image[0]).maps()})
+    measured = measure_noise(batch["image"][0]).direction
+    assert torch.equal(batch["image"], batch["label"])
+    assert torch.allclose(batch["noise"][:, 1:3].mean((2, 3)), measured.mean((2, 3)), atol=0.04)

@@ -11,9 +11,7 @@ job: null
 # The recipe.
 default_minutes: 5
 learning_rate: $4e-3 if @from_scratch else 2e-4
-# In minutes on a CPU, a smaller network learns more. For a long training from scratch, set model_changes to {}.
-smaller: {network_args: {widths: [24, 32, 48, 48], encoder_depths: [0, 1, 1, 1], decoder_depths: [1, 1, 1]}}
-model_changes: $@smaller if @from_scratch else {} # to the "monai_psl" section of metadata.json
+model_changes: {} # to the "monai_psl" section of metadata.json, such as {strength: 0.7}
 spec: {_target_: monai_psl.models.parse_metadata, metadata: "@_meta_"}
 trained_spec: $@spec.changed(@model_changes)
 network_def: $@trained_spec.build_network()
@@ -23,7 +21,7 @@ refine:
   teacher: $@averaged.network
   renew_at: $[0.5, 0.75] if @from_scratch else [0.0]
 train:
-  dataset: {_target_: monai_psl.engines.PatchDataset, scans: $@job.scans, patch_px: 64, batch_size: 32, validation_batches: 6}
+  dataset: {_target_: monai_psl.engines.PatchDataset, scans: $@job.scans, patch_px: 80, batch_size: 24, validation_batches: 6}
   inferer: {_target_: SimpleInferer}
   trainer:
     _target_: monai_psl.engines.DenoiserTrainer
@@ -32,7 +30,12 @@ train:
     dataset: "@train#dataset"
     inferer: "@train#inferer"
     max_epochs: 8
-    transform: {_target_: Compose, transforms: ["@refine", {_target_: monai_psl.engines.add_lesion_twins, _mode_: callable}]}
+    transform:
+      _target_: Compose
+      transforms:
+        - "@refine"
+        - {_target_: monai_psl.engines.mirror_at_random, _mode_: callable}
+        - {_target_: monai_psl.engines.add_lesion_twins, _mode_: callable}
     val_transform: {_target_: monai_psl.transforms.Recorruptd, alpha: 0.5}
     loss: {_target_: monai_psl.engines.LesionKeepingLoss}
     val_loss: {_target_: monai_psl.engines.RecorruptedLoss}
