@@ -6,7 +6,6 @@ one part in 100,000. PyTorch does not use it on the CPU, where it pays from abou
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 _INPUT = torch.tensor(
     [
