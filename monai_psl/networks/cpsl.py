@@ -97,7 +97,10 @@ class CPSLNet(Denoiser):
         # A constant region, such as the corners around the field of view, has no noise to remove.
         variation_hu = functional.avg_pool2d(down.abs() + across.abs(), 4)
         sigma_hu = torch.minimum(sigma_hu, functional.interpolate(20 * variation_hu, scale_factor=4.0))
-        estimate = phases - output[:, :4] * sigma_hu
+        # Beside edges many times the noise, sharpness is worth more than the little noise that shows there.
+        edges = (variation_hu / functional.avg_pool2d(sigma_hu, 4).clamp(min=0.1) / 3 - 1).clamp(0, 1)
+        eased = 1 - 0.22 * functional.interpolate(edges, scale_factor=4.0, mode="bilinear")
+        estimate = phases - output[:, :4] * (sigma_hu * eased)
         variance = (output[:, 4:].clamp(-7, 7) - 2).exp() * sigma_hu.square()
         return functional.pixel_shuffle(torch.cat([estimate, variance], 1), 2)[:, :, :rows, :columns]
 
