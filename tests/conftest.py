@@ -1,6 +1,7 @@
 """Rules that hold for every test, and a small simulated scan."""
 
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -56,3 +57,14 @@ def sharp_dicom(sharp_scan, tmp_path_factory):
 def sharp_nifti(sharp_scan, tmp_path_factory):
     path = tmp_path_factory.mktemp("nifti") / "scan.nii"
     return write_nifti(sharp_scan.noisy, path, pixel_mm=0.75, step_mm=2.0, dtype="float32")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """The Chromium on PATH, headless, as a Playwright `Browser`: use `browser.new_page()`."""
+    sync_api = pytest.importorskip("playwright.sync_api")
+    chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
+    offline = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
+    # Playwright keeps an event loop running in this thread, so it must not outlive the module.
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=offline)
