@@ -133,7 +133,7 @@ def table(model: str | None = None, strength: float | None = None, slices: int =
             quality.append(label | image_quality(before, after))
             detection.append(label | detectability(before, after))
     caption = (
-        f"`{loaded.spec.method}` at strength {loaded.inferer.strength:g}, {slices} slices at each dose. "
+        f"`{loaded.spec.method}` at {loaded.level}, {slices} slices at each dose. "
         f"The input's MTF50 is {before.mtf50_per_mm[900]:.3f} cycles/mm."
     )
     return "\n\n".join([caption, markdown_table(quality), markdown_table(detection)])

@@ -1,4 +1,4 @@
-"""The Python front. It runs the bundles' own configs, so it gives the same pixels as they do."""
+"""The Python front. Denoising goes straight to the core, and only training imports MONAI."""
 
 import os
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ import numpy as np
 import torch
 
 from monai_psl.catalog import overlay_file
+from monai_psl.denoising import load
+from monai_psl.denoising.cohort import Cohort
 from monai_psl.errors import UsageError
 from monai_psl.io import Scan
-from monai_psl.workflow import build, load, open_config
 
 
 def denoise(
@@ -19,6 +20,8 @@ def denoise(
     output: str | os.PathLike | None = None,
     *,
     model: str | Path | None = None,
+    dose_gain: float | None = None,
+    noise_hu: float | None = None,
     strength: float | None = None,
     uncertainty: bool = False,
     spacing_mm: Sequence[float] | None = None,
@@ -49,15 +52,17 @@ def denoise(
         >>> monai_psl.denoise("scans", "denoised")
         >>> clean = monai_psl.denoise(hu, spacing_mm=(2.0, 0.7, 0.7))
     """
+    level = {"dose_gain": dose_gain, "noise_hu": noise_hu, "strength": strength}
     if isinstance(source, str | os.PathLike):
         if output is None or spacing_mm is not None:
             raise UsageError("To denoise a path, give `output` and no `spacing_mm`: files have their own.")
-        options.update(strength=strength, uncertainty=uncertainty, device=device, precision=precision)
-        parser = open_config("inference", model, {**options, "dataset_dir": source, "output_dir": output})
-        return build(parser, "evaluator").run()
+        cohort = Cohort.from_options(
+            dataset_dir=source, output_dir=output, uncertainty=uncertainty, **options
+        )
+        return cohort.denoise(load(model, **level, device=device, precision=precision))
     if output is not None or options:
         raise UsageError(f"'{next(iter(options), 'output')}' does not apply to an image in memory.")
-    loaded = load(model, strength=strength, device=device, precision=precision)
+    loaded = load(model, **level, device=device, precision=precision)
     return loaded(source, spacing_mm=spacing_mm, uncertainty=uncertainty)
 
 
@@ -87,6 +92,8 @@ def train(
     Example:
         >>> folder = monai_psl.train("scans", "my_model", minutes=5)
     """
+    from monai_psl.workflow import build, open_config
+
     given = {"minutes": minutes, "iterations": iterations, "from_scratch": from_scratch, "resume": resume}
     # What was not given must not undo an overlay's choice.
     overrides.update(

@@ -12,12 +12,12 @@ import onnxruntime
 import torch
 from torch import Tensor
 
+from monai_psl.denoising import LoadedModel, load
 from monai_psl.errors import PslError, UsageError
 from monai_psl.io.staging import staged
 from monai_psl.models.spec import SECTION
 from monai_psl.networks import Denoiser
 from monai_psl.noise import make_phantom, measure_noise
-from monai_psl.workflow import LoadedModel, load
 
 OPSET = 18
 TOLERANCE_HU = 0.1

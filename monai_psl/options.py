@@ -76,6 +76,8 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "iterations": _number(1, 1e12, "a positive whole number", int),
     "seed": _number(0, 2**32 - 1, "a whole number from 0 to 2^32 - 1", int),
     "series": _number(-(2**31), 2**31, "a series number", int),
+    "dose_gain": _number(1, 1e6, "a number from 1 up, such as 4"),
+    "noise_hu": _number(1e-3, 1e4, "a positive number of HU, such as 12"),
     "strength": _number(0, 1, "a number from 0 to 1"),
     "scale": _scale,
     "format": _choice("nifti"),

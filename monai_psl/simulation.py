@@ -8,10 +8,10 @@ from typing import Literal
 import numpy as np
 import torch
 
-from monai_psl.engines.console import Console, counted
-from monai_psl.engines.inferer import SLAB_PIXELS
+from monai_psl.console import Console, counted
+from monai_psl.denoising.slabs import cut_slabs
+from monai_psl.denoising.stream import SLAB_PIXELS
 from monai_psl.engines.scans import ScanDataset
-from monai_psl.engines.slabs import cut_slabs
 from monai_psl.errors import PslError, ScanError, UsageError
 from monai_psl.io import Derivation, Destination, Scan, is_written, open_writer
 from monai_psl.noise import lower_dose

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.data import MetaTensor
-from monai.utils import convert_to_dst_type
 
 from monai_psl.errors import UsageError
 from monai_psl.io import ArrayScan
@@ -33,8 +31,8 @@ class ArrayImage:
     ) -> None:
         if not isinstance(image, np.ndarray | torch.Tensor):
             raise UsageError(f"Expected a path, an array or a tensor, not a {type(image).__name__}.")
-        self.image = image
-        monai_layout = monai_layout or isinstance(image, MetaTensor)
+        self.image: Any = image
+        monai_layout = monai_layout or _is_meta_tensor(image)
         if not 2 <= image.ndim <= 3 + monai_layout or 0 in image.shape:
             layouts = (
                 "[C, X, Y] or [C, X, Y, Z]" if monai_layout else "[rows, columns] or [slices, rows, columns]"
@@ -42,7 +40,7 @@ class ArrayImage:
             raise UsageError(f"An image must be {layouts}, not {list(image.shape)}.")
         flat = image.ndim == 2 or (monai_layout and image.ndim == 3 and image.shape[0] == 1)
         dimensions = 2 if flat else 3
-        if spacing_mm is None and isinstance(image, MetaTensor):
+        if spacing_mm is None and _is_meta_tensor(image):
             spacing_mm = image.affine[:-1, :dimensions].norm(dim=0).tolist()
         if spacing_mm is not None and (len(spacing_mm) != dimensions or not all(s > 0 for s in spacing_mm)):
             raise UsageError(f"spacing_mm must be {dimensions} positive numbers, not {spacing_mm}.")
@@ -71,13 +69,22 @@ class ArrayImage:
         if volumes.sum().isnan():
             np.copyto(values, self._volumes, casting="unsafe", where=volumes.isnan().numpy())
         values = values.reshape(self._sizes).transpose(np.argsort(self._order)).reshape(self.image.shape)
-        return convert_to_dst_type(values, self.image, dtype=torch.float32)[0]
+        values = np.ascontiguousarray(values)
+        if isinstance(self.image, np.ndarray):
+            return values
+        tensor = torch.from_numpy(values).to(self.image.device)
+        return type(self.image)(tensor).copy_meta_from(self.image) if _is_meta_tensor(self.image) else tensor
+
+
+def _is_meta_tensor(image: Any) -> bool:
+    """Told without importing MONAI, which takes seconds."""
+    return isinstance(image, torch.Tensor) and hasattr(image, "copy_meta_from")
 
 
 def _scan_axes(image: Any, sizes: tuple[int, ...], spacing_mm: Sequence[float] | None) -> tuple[int, ...]:
     """The slice, row and column axes of an image in MONAI's layout, as they would be in a file."""
     if len(sizes) == 2:
         return (1, 0)
-    known = isinstance(image, MetaTensor) and spacing_mm is not None
+    known = _is_meta_tensor(image) and spacing_mm is not None
     across = slice_axis(sizes, spacing_mm or (), image.affine.numpy()) if known else 2
     return (across, *(axis for axis in (2, 1, 0) if axis != across))

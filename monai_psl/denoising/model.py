@@ -1,32 +1,95 @@
-"""A model held in memory, for denoising many images."""
+"""A model held in memory at one level, for denoising many images."""
 
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from monai_psl.engines import DenoisedSlab, ScanInferer
-from monai_psl.io import Scan
-from monai_psl.models import ModelSpec
+from monai_psl.catalog import DEFAULT_MODEL, model_folder
+from monai_psl.denoising.arrays import ArrayImage
+from monai_psl.denoising.device import choose_device
+from monai_psl.denoising.levels import DEFAULT_DOSE_GAIN, Level
+from monai_psl.denoising.stream import DenoisedSlab, NoNoiseFound, settings, stream
+from monai_psl.io import Derivation, Scan
+from monai_psl.models import ModelSpec, load_weights, read_spec, weights_hash
 from monai_psl.networks import Denoiser
-from monai_psl.workflow.config import build, open_config
+from monai_psl.options import convert_option
 
 
-@dataclass(frozen=True)
 class LoadedModel:
-    """The network and inferer that a model's inference config builds."""
+    """A network with its description and a level. `load` makes one from a model's folder.
 
-    spec: ModelSpec
-    network: Denoiser
-    inferer: ScanInferer
-    folder: Path
+    Attributes:
+        spec: the model's description.
+        network: a `torch.nn.Module` from HU to HU.
+        level: the one that was asked for, or else the model's default.
+        precision: "auto" for 16 bits where the processor has them, or "float32".
+        weights: a hash that names the weights in an output's provenance.
+        folder: where the model came from, if from a folder.
+    """
 
-    def stream(self, scan: Scan, *, uncertainty: bool = False) -> Iterator[DenoisedSlab]:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        network: Denoiser,
+        level: Level | None = None,
+        *,
+        precision: str = "auto",
+        weights: str = "",
+        folder: Path | None = None,
+    ) -> None:
+        self._saved_spec = spec
+        if level is not None and level != Level():
+            spec = replace(spec, max_texture_hu=None)  # that limit is part of a format 1 model's default
+        elif spec.strength is None:
+            level = Level(dose_gain=DEFAULT_DOSE_GAIN)
+        else:
+            level = Level(strength=spec.strength)
+        self.spec, self.network, self.level = spec, network, level
+        self.precision, self.weights, self.folder = convert_option("precision", precision), weights, folder
+
+    def at(self, level: Level) -> "LoadedModel":
+        """The same network at another level."""
+        return LoadedModel(
+            self._saved_spec,
+            self.network,
+            level,
+            precision=self.precision,
+            weights=self.weights,
+            folder=self.folder,
+        )
+
+    @property
+    def level_text(self) -> str:
+        """The level as it is recorded. Two that give different pixels never read the same."""
+        limit_hu = self.spec.max_texture_hu
+        return f"{self.level}" if limit_hu is None else f"{self.level}, at most {limit_hu:g} HU left"
+
+    @property
+    def derivation(self) -> Derivation:
+        """What an output's header says of how it was made."""
+        return Derivation(
+            "denoised", f"{self.spec.method}, {self.level_text}", self.weights, settings=settings(self.spec)
+        )
+
+    @cached_property
+    def inferer(self) -> Any:
+        """A MONAI `Inferer` at this level. Only using it imports MONAI."""
+        from monai_psl.engines import ScanInferer
+
+        level = vars(self.level) if self.spec.max_texture_hu is None else {}
+        return ScanInferer(self.spec, **level, precision=self.precision)
+
+    def stream(self, scan: Scan, uncertainty: bool = False) -> Iterator[DenoisedSlab]:
         """The denoised scan, slab by slab."""
-        return self.inferer.stream(scan, self.network, uncertainty=uncertainty)
+        return stream(
+            scan, self.network, self.spec, self.level, precision=self.precision, uncertainty=uncertainty
+        )
 
     def __call__(
         self,
@@ -34,18 +97,47 @@ class LoadedModel:
         *,
         spacing_mm: Sequence[float] | None = None,
         uncertainty: bool = False,
+        monai_layout: bool = False,
     ) -> Any:
         """Denoise an image in memory, as `monai_psl.denoise` does."""
-        return self.inferer.denoise(image, self.network, spacing_mm=spacing_mm, uncertainty=uncertainty)
+        held = ArrayImage(image, monai_layout=monai_layout, domain=self.spec.domain, spacing_mm=spacing_mm)
+        denoised, error = held.empty(), held.empty()  # untouched memory costs nothing
+        notes: set[str] = set()
+        for channel, scan in enumerate(held.scans):
+            done = 0
+            try:
+                for slab in self.stream(scan, uncertainty):
+                    place = channel, slice(done, done := done + len(slab.image))
+                    denoised[place] = torch.from_numpy(slab.image)
+                    if slab.uncertainty is not None:
+                        error[place] = torch.from_numpy(slab.uncertainty)
+                    notes.update(slab.warnings)
+            except NoNoiseFound:
+                denoised[channel] = error[channel] = torch.nan
+                notes.add("no noise was found in some or all slices, so they are unchanged")
+        for note in notes:
+            warnings.warn(f"monai-psl: {note}.", stacklevel=2)
+        return (held.like(denoised), held.like(error.nan_to_num_())) if uncertainty else held.like(denoised)
 
 
 def load(
     model: str | Path | None = None,
     *,
+    dose_gain: float | None = None,
+    noise_hu: float | None = None,
     strength: float | None = None,
     device: str | torch.device = "auto",
     precision: str = "auto",
 ) -> LoadedModel:
-    """Load a shipped model by its name, or a trained one from its folder."""
-    parser = open_config("inference", model, {"strength": strength, "device": device, "precision": precision})
-    return LoadedModel(*(build(parser, name) for name in ("spec", "network", "inferer", "bundle_root")))
+    """Load a shipped model by its name, or a trained one from its folder. Nothing in it runs as code."""
+    level = Level(dose_gain, noise_hu, strength)
+    folder = model_folder(DEFAULT_MODEL if model is None else model)
+    spec = read_spec(folder)
+    network = load_network(spec.build_network(), folder, device)
+    return LoadedModel(spec, network, level, precision=precision, weights=weights_hash(folder), folder=folder)
+
+
+def load_network(network: Denoiser, folder: Path, device: str | torch.device = "auto") -> Denoiser:
+    """`network` with the folder's weights, on the device, in the layout in which convolutions are fastest."""
+    load_weights(network, folder)
+    return network.to(choose_device(device), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

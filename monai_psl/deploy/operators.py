@@ -1,22 +1,22 @@
-"""Operators that run the bundle's own evaluator, so they give the command line's pixels at its speed."""
+"""Operators that run the core's batch loop, so they give the command line's pixels at its speed."""
 
 from pathlib import Path
 from threading import Event
 from typing import Any
 
-from ignite.engine import Events
 from monai.deploy.core import ConditionType, Fragment, Operator, OperatorSpec
 from monai.deploy.operators import DICOMDataLoaderOperator
 
 from monai_psl.catalog import DEFAULT_MODEL
+from monai_psl.denoising import Summary, load
+from monai_psl.denoising.cohort import Cohort
 from monai_psl.deploy.selection import find_model, select_scans
-from monai_psl.engines import ScanEvaluator
 from monai_psl.errors import PslError
-from monai_psl.io import Derivation, Destination, output_paths
-from monai_psl.workflow import build, open_config
+from monai_psl.io import Discovery, output_paths
 
 DENOISED_FILES = "denoised_files"
 SELECTED_SERIES = "study_selected_series_list"
+_MODEL_OPTIONS = ("dose_gain", "noise_hu", "strength", "device", "precision")
 
 
 class DenoiseFolderOperator(Operator):
@@ -45,29 +45,27 @@ class DenoiseFolderOperator(Operator):
         name: str = "denoise",
         **options: Any,
     ) -> None:
-        self._model, self._stopping = find_model(model), stopping or Event()
-        self._options = {**options, "dataset_dir": input_folder, "output_dir": output_folder}
+        for_model = {name: options.pop(name) for name in _MODEL_OPTIONS if name in options}
+        self._model, self._stopping = load(find_model(model), **for_model), stopping or Event()
+        self._cohort = Cohort.from_options(dataset_dir=input_folder, output_dir=output_folder, **options)
         super().__init__(fragment, *conditions, name=name)
 
     def setup(self, spec: OperatorSpec) -> None:
         spec.output(DENOISED_FILES).condition(ConditionType.NONE)
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
-        evaluator = self._evaluator(op_input)
-        evaluator.add_event_handler(Events.ITERATION_STARTED, self._check_stopping)
-        evaluator.run()
-        destination = Destination(evaluator.output_dir, evaluator.job.format)
-        scans = evaluator.dataset.found.scans
-        op_output.emit(
-            [file for scan in scans for file in output_paths(scan, destination, Derivation())], DENOISED_FILES
-        )
+        found, summary = self._find(op_input), Summary()
+        for row in self._cohort.rows(self._model, found):
+            summary.rows.append(row)
+            if self._stopping.is_set():
+                raise PslError("Stopped before every scan was denoised.")
+        self._cohort.conclude(summary)
+        destination, derivation = self._cohort.destination, self._model.derivation
+        files = [file for scan in found.scans for file in output_paths(scan, destination, derivation)]
+        op_output.emit(files, DENOISED_FILES)
 
-    def _check_stopping(self) -> None:
-        if self._stopping.is_set():
-            raise PslError("Stopped before every scan was denoised.")
-
-    def _evaluator(self, op_input: Any) -> ScanEvaluator:
-        return build(open_config("inference", self._model, self._options), "evaluator")
+    def _find(self, op_input: Any) -> Discovery:
+        return self._cohort.find(self._model.spec.domain)
 
 
 class DenoiseSeriesOperator(DenoiseFolderOperator):
@@ -84,7 +82,7 @@ class DenoiseSeriesOperator(DenoiseFolderOperator):
         spec.input(SELECTED_SERIES)
         super().setup(spec)
 
-    def _evaluator(self, op_input: Any) -> ScanEvaluator:
+    def _find(self, op_input: Any) -> Discovery:
         datasets = [
             instance.get_native_sop_instance()
             for study in op_input.receive(SELECTED_SERIES)
@@ -93,10 +91,8 @@ class DenoiseSeriesOperator(DenoiseFolderOperator):
         ]
         if not datasets:
             raise PslError("The series selector chose no series. Check its rules against the study.")
-        evaluator = super()._evaluator(op_input)
         instance_uids = {Path(dataset.filename): dataset.SOPInstanceUID for dataset in datasets}
-        evaluator.dataset.found = select_scans(evaluator.dataset.found, instance_uids)
-        return evaluator
+        return select_scans(super()._find(op_input), instance_uids)
 
 
 class DenoisedSeriesLoaderOperator(DICOMDataLoaderOperator):

@@ -45,7 +45,7 @@ _CONFIG = {
 
 def stage(model: str | Path, folder: Path) -> None:
     """Fill a new folder with `app/`, `models/` and `app.yaml`."""
-    from monai_psl.workflow import load
+    from monai_psl.denoising import load
 
     if folder.exists():
         raise UsageError(f"{folder} exists. Name a new folder.")

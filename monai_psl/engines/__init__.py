@@ -1,10 +1,11 @@
 """Datasets, losses, and the one trainer, inferer and evaluator that every method shares."""
 
+from monai_psl.denoising import ScansFailed
+from monai_psl.denoising.device import autocast, choose_device
 from monai_psl.engines.averaging import AveragedWeights
 from monai_psl.engines.checkpoint import Checkpoint
-from monai_psl.engines.device import autocast, choose_device
-from monai_psl.engines.evaluator import ScanEvaluator, ScansFailed, Summary
-from monai_psl.engines.inferer import DenoisedSlab, ScanInferer
+from monai_psl.engines.evaluator import ScanEvaluator
+from monai_psl.engines.inferer import ScanInferer
 from monai_psl.engines.job import InferenceJob, TrainingJob
 from monai_psl.engines.lesion_twins import LesionKeepingLoss, add_lesion_twins
 from monai_psl.engines.mirroring import mirror_at_random
@@ -20,7 +21,6 @@ from monai_psl.engines.trainer import DenoiserTrainer
 __all__ = [
     "AveragedWeights",
     "Checkpoint",
-    "DenoisedSlab",
     "DenoiserTrainer",
     "InferenceJob",
     "LesionKeepingLoss",
@@ -33,7 +33,6 @@ __all__ = [
     "ScanInferer",
     "ScansFailed",
     "StepDecay",
-    "Summary",
     "TeachingDataset",
     "TeachingLoss",
     "TrainingData",

@@ -9,8 +9,8 @@ from typing import Literal
 
 import torch
 
-from monai_psl.engines.console import Console
-from monai_psl.engines.device import choose_device
+from monai_psl.console import Console
+from monai_psl.denoising.device import choose_device
 from monai_psl.engines.scans import ScanDataset
 from monai_psl.io import Scan
 from monai_psl.models import ModelSpec, Recipe, load_weights

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.engines.padding import fill_padding
-from monai_psl.engines.slabs import Slab
+from monai_psl.denoising.padding import fill_padding
+from monai_psl.denoising.slabs import Slab
 from monai_psl.noise import CELL_PX, drawing_maps, measure_noise
 
 _AIR_BELOW_HU = -900.0

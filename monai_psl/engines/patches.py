@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import torch
 
-from monai_psl.engines.console import Console, counted
+from monai_psl.console import Console, counted
+from monai_psl.denoising.slabs import Slab, cut_slabs
 from monai_psl.engines.patch_source import PatchSource
 from monai_psl.engines.scans import ScanDataset
 from monai_psl.engines.simulated import simulated_scans
-from monai_psl.engines.slabs import Slab, cut_slabs
 from monai_psl.errors import PslError, ScanError, UsageError
 from monai_psl.io import Scan
 from monai_psl.noise import CELL_PX

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from torch.utils.data import Dataset
 
-from monai_psl.engines.console import Console
-from monai_psl.errors import PslError, UsageError
+from monai_psl.console import Console
+from monai_psl.denoising.cohort import report_found
+from monai_psl.errors import UsageError
 from monai_psl.io import Discovery, Scan, find_scans
 from monai_psl.io.scan import Domain
 
@@ -48,17 +49,4 @@ class ScanDataset(Dataset):
 
     def report(self, console: Console) -> None:
         """Say what was left out and why. It is an error if nothing is left."""
-        found = self.found
-        failed = [f"Failed: {skip.path}: {skip.reason}" for skip in found.failed]
-        examples = {skip.reason: skip.path for skip in reversed(found.skipped)}
-        skipped = [
-            f"Skipped {examples[reason]}{f' and {count - 1} more' if count > 1 else ''}: {reason}"
-            for reason, count in found.skip_counts().items()
-        ]
-        if not found.scans:
-            wanted = "CT scan (DICOM or NIfTI)" if self.domain == "hu" else "grey-level image"
-            raise PslError("\n".join([f"Found no usable {wanted} in {self.source}.", *failed, *skipped]))
-        for line in skipped:
-            console.say(line)
-        for line in failed:
-            console.warn(line)
+        report_found(self.found, console, self.source, self.domain)

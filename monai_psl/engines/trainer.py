@@ -16,10 +16,10 @@ from monai.engines import IterationEvents, Trainer
 from monai.inferers import Inferer
 from torch import Tensor
 
-from monai_psl.engines.allocator import keep_freed_memory
+from monai_psl.denoising.allocator import keep_freed_memory
+from monai_psl.denoising.device import autocast
 from monai_psl.engines.averaging import AveragedWeights
 from monai_psl.engines.budget import Budget
-from monai_psl.engines.device import autocast
 from monai_psl.engines.job import TrainingJob
 from monai_psl.engines.patches import Batch, TrainingData
 from monai_psl.engines.session import Diverged, TrainingSession

@@ -8,7 +8,7 @@ import torch
 from monai.transforms import Randomizable
 from torch import Tensor
 
-from monai_psl.engines.device import autocast
+from monai_psl.denoising.device import autocast
 from monai_psl.engines.job import Job
 from monai_psl.engines.patches import Batch, TrainingData
 from monai_psl.networks import Denoiser

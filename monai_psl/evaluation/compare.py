@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from monai_psl.catalog import BUNDLES, model_folder
-from monai_psl.engines.console import Console
+from monai_psl.console import Console
+from monai_psl.denoising import load
 from monai_psl.engines.mlflow_client import start_run
 from monai_psl.errors import UsageError
 from monai_psl.evaluation.assessment import Assessment, Settings
@@ -23,7 +24,6 @@ from monai_psl.evaluation.report import upright
 from monai_psl.evaluation.tallies import Summary
 from monai_psl.evaluation.verdicts import judge
 from monai_psl.io import ArrayScan, Scan, find_scan
-from monai_psl.workflow import load
 
 NOISE2VOID = "n2v"
 METHODS = (*BUNDLES, *BASELINES, NOISE2VOID)

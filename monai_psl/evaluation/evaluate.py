@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_psl import __version__
-from monai_psl.engines.console import Console
+from monai_psl.console import Console
 from monai_psl.engines.scans import ScanDataset
 from monai_psl.errors import PslError, ScanError
 from monai_psl.evaluation.assessment import Assessment, Settings

@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from monai_psl.api import train
-from monai_psl.engines.padding import fill_padding
+from monai_psl.denoising import LoadedModel, load
+from monai_psl.denoising.padding import fill_padding
 from monai_psl.errors import UsageError
 from monai_psl.evaluation.baselines import Baseline, tune_to_noise, tune_to_reference
 from monai_psl.io import ArrayScan, Scan
 from monai_psl.noise import draw_noise, drawing_maps, measure_noise
-from monai_psl.workflow import LoadedModel, load
 
 # Filters are tuned on the middle of a few slices, which is enough for two settings and keeps it to seconds.
 TUNING_SLICES = 2
@@ -38,7 +38,7 @@ def model_method(name: str, model: LoadedModel) -> Method:
     def denoise(scan: ArrayScan) -> np.ndarray:
         return np.concatenate([slab.image for slab in model.stream(scan)])
 
-    return Method(name, {"network": model.spec.network, "strength": model.inferer.strength}, denoise)
+    return Method(name, {"network": model.spec.network, "strength": model.level.strength}, denoise)
 
 
 def noise2void_method(

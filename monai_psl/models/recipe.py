@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import monai
 import numpy as np
 import torch
 
@@ -75,7 +75,7 @@ class Recipe:
             pred.update(num_channels=channels, channel_def={"0": "estimate"})
         metadata = {
             **self.metadata,
-            "monai_version": monai.__version__,
+            "monai_version": version("monai"),
             "pytorch_version": torch.__version__.partition("+")[0],
             "numpy_version": np.__version__,
             "required_packages_version": {"monai-psl": __version__},

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import torch
-from monai.networks.nets import UNet
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -23,6 +22,8 @@ class Noise2VoidUNet(Denoiser):
     needs_noise = False
 
     def __init__(self, width: int = 24) -> None:
+        from monai.networks.nets import UNet  # late, so that the other networks load without MONAI
+
         super().__init__()
         check_size("width", width, 256)
         channels = (width, width, 2 * width, 3 * width)

@@ -7,6 +7,7 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import Transform
 from monai.utils import TransformBackends
 
+from monai_psl.denoising import load
 from monai_psl.transforms.dictionary import OnKeys
 
 
@@ -33,13 +34,10 @@ class Denoise(Transform):
         strength: float | None = None,
         device: str | torch.device = "cpu",
     ) -> None:
-        # Imported late, because the engines that it builds may themselves use transforms.
-        from monai_psl.workflow import load
-
         self.model = load(model, strength=strength, device=device)
 
     def __call__(self, data: NdarrayOrTensor) -> NdarrayOrTensor:
-        return self.model.inferer.denoise(data, self.model.network, monai_layout=True)
+        return self.model(data, monai_layout=True)
 
 
 class Denoised(OnKeys):

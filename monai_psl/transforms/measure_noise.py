@@ -8,9 +8,9 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import TransformBackends
 
-from monai_psl.engines.arrays import ArrayImage
-from monai_psl.engines.inferer import SLAB_PIXELS
-from monai_psl.engines.slabs import cut_slabs
+from monai_psl.denoising.arrays import ArrayImage
+from monai_psl.denoising.slabs import cut_slabs
+from monai_psl.denoising.stream import SLAB_PIXELS
 from monai_psl.io import Scan
 from monai_psl.noise import measure_noise, sigma_map
 

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from monai_psl.engines.device import autocast
+from monai_psl.denoising.device import autocast
 from monai_psl.networks import Denoiser
 from monai_psl.noise import MAP_CHANNELS
 from monai_psl.transforms.recorrupt import Recorruptd, make_label

@@ -6,7 +6,7 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import Randomizable, Transform
 from monai.utils import TransformBackends
 
-from monai_psl.engines.arrays import ArrayImage
+from monai_psl.denoising.arrays import ArrayImage
 from monai_psl.simulation import stream_lower_dose
 from monai_psl.transforms.random_dictionary import RandOnKeys
 

@@ -2,6 +2,5 @@
 
 from monai_psl.workflow.config import build, open_config
 from monai_psl.workflow.hooks import initialize, run
-from monai_psl.workflow.loaded import LoadedModel, load
 
-__all__ = ["LoadedModel", "build", "initialize", "load", "open_config", "run"]
+__all__ = ["build", "initialize", "open_config", "run"]

@@ -15,7 +15,7 @@ from monai_psl.engines import Checkpoint, InferenceJob, TrainingJob
 from monai_psl.errors import PslError, UsageError
 from monai_psl.models import Recipe, parse_metadata, read_spec
 from monai_psl.models.spec import is_plain
-from monai_psl.workflow.options import CONVERTERS, convert_option
+from monai_psl.options import CONVERTERS, convert_option
 from monai_psl.workflow.overrides import check_keys
 
 

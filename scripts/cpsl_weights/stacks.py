@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.engines.padding import fill_padding
+from monai_psl.denoising.padding import fill_padding
 from monai_psl.noise import Kernel, Scanner, make_phantom, measure_noise
 from monai_psl.noise.phantom import Canvas
 from monai_psl.noise.scanner import reconstructed_noise

@@ -16,7 +16,7 @@ import torch
 from pool import Pool
 from stacks import StackMaker, Volume
 
-from monai_psl.engines.device import choose_device
+from monai_psl.denoising.device import choose_device
 from monai_psl.engines.lesion_twins import LesionKeepingLoss, add_lesion_twins
 from monai_psl.engines.muon import Muon
 from monai_psl.io import find_scans

@@ -6,8 +6,8 @@ import torch
 from scipy import ndimage
 
 import monai_psl
-from monai_psl.engines import ScanInferer, inferer
-from monai_psl.engines.slabs import read_slabs
+from monai_psl.denoising import LoadedModel, stream
+from monai_psl.denoising.slabs import read_slabs
 from monai_psl.errors import ScanError, UsageError
 from monai_psl.io import ArrayScan
 from monai_psl.models import ModelSpec
@@ -32,7 +32,7 @@ class Scaled(Denoiser):
 
 def streamed(scan, network, **changes):
     return np.concatenate(
-        [slab.image for slab in ScanInferer(replace(SPEC, **changes)).stream(scan, network)]
+        [slab.image for slab in LoadedModel(replace(SPEC, **changes), network).stream(scan)]
     )
 
 
@@ -82,7 +82,7 @@ def test_padding_and_nan_stay_put_and_leave_no_rim(psl, sharp_scan):
 
 
 def test_neighbours_cross_slabs_but_not_stacks_or_gaps(monkeypatch):
-    monkeypatch.setattr(inferer, "SLAB_PIXELS", 2 * 4)
+    monkeypatch.setattr(stream, "SLAB_PIXELS", 2 * 4)
     values = np.arange(9.0) ** 2
     scan = ArrayScan(
         values[:, None, None] * np.ones((2, 2)),
@@ -119,7 +119,7 @@ def test_a_network_that_gives_nan_is_an_error():
 
 def test_a_model_without_a_variance_gives_no_uncertainty():
     with pytest.raises(UsageError, match="no uncertainty"):
-        ScanInferer(SPEC).denoise(np.ones((4, 4)), Scaled(), uncertainty=True)
+        LoadedModel(SPEC, Scaled())(np.ones((4, 4)), uncertainty=True)
 
 
 @pytest.mark.parametrize("image", [np.ones(5), np.ones((2, 2, 2, 2)), np.ones((0, 4)), [[1.0]]])
