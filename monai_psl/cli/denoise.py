@@ -4,7 +4,14 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from monai_psl.cli.options import add_model_option, add_run_options, add_scan_options, keywords
+from monai_psl.cli.options import (
+    add_level_options,
+    add_model_option,
+    add_output_options,
+    add_run_options,
+    add_scan_options,
+    keywords,
+)
 
 
 def add_parser(subparsers: Any) -> None:
@@ -15,24 +22,10 @@ def add_parser(subparsers: Any) -> None:
         "path relative to INPUT. A rerun does only what is left.",
     )
     parser.add_argument("source", metavar="INPUT", type=Path, help="a file, or any tree of folders")
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="OUT",
-        type=Path,
-        required=True,
-        help="a folder; or a file, for one NIfTI file",
-    )
+    add_output_options(parser)
     add_model_option(parser, "the model")
-    parser.add_argument(
-        "--strength",
-        type=float,
-        metavar="S",
-        help="0 (the input) to 1 (the full estimate); default: the model's",
-    )
-    parser.add_argument("--format", choices=("nifti",), help="write this format instead of the input's")
+    add_level_options(parser)
     parser.add_argument("--uncertainty", action="store_true", help="also write each pixel's expected error")
-    parser.add_argument("--keep-private", action="store_true", help="keep private DICOM tags")
     add_scan_options(parser)
     add_run_options(parser)
     parser.set_defaults(run=run)

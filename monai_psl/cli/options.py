@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import argparse
+from pathlib import Path
 from typing import Any
 
 from monai_psl.catalog import BUNDLES, DEFAULT_MODEL
@@ -13,6 +14,41 @@ def add_model_option(parser: argparse.ArgumentParser, role: str) -> None:
         metavar="NAME|MODEL",
         help=f"{role}: {names}, or a trained folder (default {DEFAULT_MODEL})",
     )
+
+
+def add_level_options(parser: argparse.ArgumentParser) -> None:
+    level = parser.add_argument_group("level (at most one)").add_mutually_exclusive_group()
+    level.add_argument(
+        "--dose-gain",
+        type=float,
+        metavar="G",
+        help="leave the noise of a scan at G times the dose (default 4)",
+    )
+    level.add_argument(
+        "--noise",
+        dest="noise_hu",
+        type=float,
+        metavar="HU",
+        help="leave this much noise in flat tissue; a quieter scan comes back unchanged",
+    )
+    level.add_argument("--strength", type=float, metavar="S", help="0 (the input) to 1 (the lowest error)")
+
+
+def add_output_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="OUT",
+        type=Path,
+        required=True,
+        help="a folder; or a file, for one NIfTI file",
+    )
+    parser.add_argument("--format", choices=("nifti",), help="write this format instead of the input's")
+    add_private_option(parser)
+
+
+def add_private_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--keep-private", action="store_true", help="keep private DICOM tags")
 
 
 def add_scan_options(parser: argparse.ArgumentParser) -> None:

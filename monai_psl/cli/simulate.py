@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from monai_psl.cli.options import add_scan_options
+from monai_psl.cli.options import add_output_options, add_scan_options
 
 
 def add_parser(subparsers: Any) -> None:
@@ -15,20 +15,11 @@ def add_parser(subparsers: Any) -> None:
         "that it already has is allowed for, and the copy is marked as simulated.",
     )
     parser.add_argument("source", metavar="INPUT", type=Path, help="a file, or any tree of folders")
-    parser.add_argument(
-        "-o",
-        "--output",
-        metavar="OUT",
-        type=Path,
-        required=True,
-        help="a folder; or a file, for one NIfTI file",
-    )
+    add_output_options(parser)
     parser.add_argument(
         "--dose", type=float, required=True, metavar="FRACTION", help="0.25 is a quarter of it"
     )
     parser.add_argument("--seed", type=int, default=0, help="another seed gives other noise (default 0)")
-    parser.add_argument("--format", choices=("nifti",), help="write this format instead of the input's")
-    parser.add_argument("--keep-private", action="store_true", help="keep private DICOM tags")
     add_scan_options(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace existing output, never an input")
     parser.add_argument("-q", "--quiet", action="store_true", help="show only warnings and errors")

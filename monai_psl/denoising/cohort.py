@@ -17,7 +17,7 @@ from monai_psl.io.scan import Domain
 from monai_psl.options import convert_option
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Cohort:
     """The options of a run over files, named as in the bundles. docs/bundles.md explains each."""
 
@@ -32,17 +32,22 @@ class Cohort:
     distributed: bool = False
     quiet: bool = False
 
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value = getattr(self, option.name)
+            setattr(
+                self, option.name, option.default if value is None else convert_option(option.name, value)
+            )
+
     @classmethod
     def from_options(cls, **options: Any) -> "Cohort":
-        """From values as a user gave them. None stands for an option's default."""
+        """As the constructor, but with a user's message for a misspelt option."""
         known = [field.name for field in fields(cls)]
         for name in options.keys() - known:
             close = difflib.get_close_matches(name, known, 1)
             hint = f"Did you mean '{close[0]}'?" if close else "docs/bundles.md lists the options."
             raise UsageError(f"There is no option '{name}'. {hint}")
-        return cls(
-            **{name: convert_option(name, value) for name, value in options.items() if value is not None}
-        )
+        return cls(**options)
 
     @property
     def destination(self) -> Destination:

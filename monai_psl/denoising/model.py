@@ -137,7 +137,7 @@ def load(
     return LoadedModel(spec, network, level, precision=precision, weights=weights_hash(folder), folder=folder)
 
 
-def load_network(network: Denoiser, folder: Path, device: str | torch.device = "auto") -> Denoiser:
+def load_network(network: Denoiser, folder: str | Path, device: str | torch.device = "auto") -> Denoiser:
     """`network` with the folder's weights, on the device, in the layout in which convolutions are fastest."""
-    load_weights(network, folder)
+    load_weights(network, Path(folder))
     return network.to(choose_device(device), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from monai_psl.catalog import BUNDLES, DEFAULT_MODEL
-from monai_psl.cli.options import add_run_options, add_scan_options
+from monai_psl.cli.options import add_level_options, add_private_option, add_run_options, add_scan_options
 from monai_psl.deploy import require_sdk
 from monai_psl.exits import exit_on_error
 
@@ -27,8 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         help=f"{', '.join(BUNDLES)}, a trained folder, or a folder that holds one "
         f"(default: $HOLOSCAN_MODEL_PATH, or models, or {DEFAULT_MODEL})",
     )
-    parser.add_argument("--strength", type=float, metavar="S", help="0 to 1; default: the model's")
-    parser.add_argument("--keep-private", action="store_true", help="keep private DICOM tags")
+    add_level_options(parser)
+    add_private_option(parser)
     add_scan_options(parser)
     add_run_options(parser)
     args, for_sdk = parser.parse_known_args(argv)

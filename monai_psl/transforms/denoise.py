@@ -18,7 +18,7 @@ class Denoise(Transform):
 
     Args:
         model: "cpsl" (the default), "psl", "hybrid", or a trained model's folder.
-        strength: from 0, the input exactly, to 1, the model's full estimate. Each model has a default.
+        dose_gain, noise_hu, strength: the level, as in `monai_psl.denoise`. Give at most one.
         device: the CPU by default, because a `DataLoader`'s forked workers cannot use a GPU.
 
     Example:
@@ -31,10 +31,12 @@ class Denoise(Transform):
         self,
         model: str | Path | None = None,
         *,
+        dose_gain: float | None = None,
+        noise_hu: float | None = None,
         strength: float | None = None,
         device: str | torch.device = "cpu",
     ) -> None:
-        self.model = load(model, strength=strength, device=device)
+        self.model = load(model, dose_gain=dose_gain, noise_hu=noise_hu, strength=strength, device=device)
 
     def __call__(self, data: NdarrayOrTensor) -> NdarrayOrTensor:
         return self.model(data, monai_layout=True)
@@ -48,8 +50,14 @@ class Denoised(OnKeys):
         keys: KeysCollection,
         model: str | Path | None = None,
         *,
+        dose_gain: float | None = None,
+        noise_hu: float | None = None,
         strength: float | None = None,
         device: str | torch.device = "cpu",
         allow_missing_keys: bool = False,
     ) -> None:
-        super().__init__(keys, Denoise(model, strength=strength, device=device), allow_missing_keys)
+        super().__init__(
+            keys,
+            Denoise(model, dose_gain=dose_gain, noise_hu=noise_hu, strength=strength, device=device),
+            allow_missing_keys,
+        )

@@ -1,17 +1,49 @@
-# Options; docs/bundles.md lists more. `initialize` checks them, and fills in `bundle_root` and `job`.
+# The options come first; docs/bundles.md explains each.
 dataset_dir: null
 output_dir: null
-strength: null # 0 to 1; the model's own default if null
+dose_gain: null # the level: at most one of these three. With none, the model's default applies
+noise_hu: null
+strength: null
+series: null
+scale: null
+format: null
+uncertainty: false
+keep_private: false
+overwrite: false
+quiet: false
 device: auto
+precision: auto
+distributed: $torch.distributed.is_torchelastic_launched()
 bundle_root: null
-job: null
 
 spec: {_target_: monai_psl.models.parse_metadata, metadata: "@_meta_"}
 network_def: $@spec.build_network()
-network: $@job.load_weights(@network_def)
-dataset: $@job.scans
-inferer: {_target_: monai_psl.engines.ScanInferer, spec: "@spec", strength: "@strength", precision: $@job.precision}
-evaluator: {_target_: monai_psl.engines.ScanEvaluator, job: "@job", dataset: "@dataset", network: "@network", inferer: "@inferer"}
+network: {_target_: monai_psl.denoising.load_network, network: "@network_def", folder: "@bundle_root", device: "@device"}
+dataset:
+  _target_: monai_psl.denoising.Cohort
+  dataset_dir: "@dataset_dir"
+  output_dir: "@output_dir"
+  series: "@series"
+  scale: "@scale"
+  format: "@format"
+  uncertainty: "@uncertainty"
+  keep_private: "@keep_private"
+  overwrite: "@overwrite"
+  quiet: "@quiet"
+  distributed: "@distributed"
+inferer:
+  _target_: monai_psl.engines.ScanInferer
+  spec: "@spec"
+  dose_gain: "@dose_gain"
+  noise_hu: "@noise_hu"
+  strength: "@strength"
+  precision: "@precision"
+evaluator:
+  _target_: monai_psl.engines.ScanEvaluator
+  dataset: "@dataset"
+  network: "@network"
+  inferer: "@inferer"
+  bundle_root: "@bundle_root"
 
 initialize: [{_target_: monai_psl.workflow.initialize}]
 run: [{_target_: monai_psl.workflow.run, engine_id: evaluator}]
