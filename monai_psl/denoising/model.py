@@ -74,7 +74,7 @@ class LoadedModel:
     def derivation(self) -> Derivation:
         """What an output's header says of how it was made."""
         return Derivation(
-            "denoised", f"{self.spec.method}, {self.level_text}", self.weights, settings=settings(self.spec)
+            "denoised", self.spec.method, self.weights, self.level_text, settings=settings(self.spec)
         )
 
     @cached_property

@@ -47,7 +47,7 @@ class Derivation:
     kind: Kind = "denoised"
     method: str = ""
     weights_hash: str = ""
-    strength: float | None = None
+    level: str = ""
     dose: float | None = None
     settings: str = ""
 
@@ -63,7 +63,7 @@ class Derivation:
     def _details(self) -> str:
         details = [
             self.method,
-            self.strength is not None and f"strength {self.strength:g}",
+            self.level,
             self.dose is not None and f"dose {self.dose:g}",
             self.weights_hash and f"weights {self.weights_hash}",
             f"version {__version__}",

@@ -52,6 +52,11 @@ def damaged(path: Path, detail: str) -> ScanError:
     return ScanError(f"{path.name} is damaged ({detail}); export or copy it again")
 
 
+def printable(text: object) -> str:
+    """Text that cannot steer a terminal. File names may hold escape codes, and need not be valid text."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in str(text))
+
+
 def check_size(path: Path, shape: Sequence[int]) -> None:
     """Refuse an absurd `shape`, which ends in rows and columns, before anything is allocated."""
     if min(shape) < 1 or math.prod(shape[-2:]) > MAX_SIDE_PX**2 or math.prod(shape) > MAX_VOXELS:

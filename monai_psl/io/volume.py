@@ -15,26 +15,38 @@ from monai_psl.io.scan import NotEligible, Scan, check_size, reading
 
 MAX_DEFLATE_RATIO = 1032
 
+_THIN_SLAB_SLICES = 16
 _LOADING = Lock()  # a reader and a writer on two threads must not both load the volume
 
 
-def slice_axis(size: Sequence[int], spacing_mm: Sequence[float], affine: np.ndarray) -> int:
-    """Which of three axes runs across the slices. Files that were reoriented no longer say."""
+def slice_axis(
+    size: Sequence[int], spacing_mm: Sequence[float], affine: np.ndarray | None = None, *, default: int = 2
+) -> int:
+    """Which of three axes runs across the slices. Files that were reoriented no longer say.
 
-    def odd_one(values: Sequence[float]) -> set[int]:
-        odd = {axis for axis in range(3) if math.isclose(values[axis - 1], values[axis - 2], rel_tol=1e-3)}
-        return odd if len(odd) == 1 else set()
-
+    The spacing decides. If it is even, the axis from head to foot is taken, or `default` with no `affine`.
+    """
     if 1 in size:
-        return max(axis for axis in range(3) if size[axis] == 1)
+        return default if size[default] == 1 else list(size).index(1)
     _, middle, widest = np.argsort(spacing_mm)
     if spacing_mm[widest] > 1.5 * spacing_mm[middle]:
         return int(widest)
-    odd = odd_one(spacing_mm) | odd_one(size)
-    if len(odd) == 1:
-        return odd.pop()
+    odd = _odd_one(spacing_mm)
+    # Pixels that are not square can pass for a fine step, but then the sizes disagree.
+    if odd is not None and (odd == widest or _odd_one(size) in (odd, None)):
+        return odd
+    thinnest, second, _ = np.argsort(size)
+    if size[thinnest] < _THIN_SLAB_SLICES and size[second] >= 8 * size[thinnest]:
+        return int(thinnest)  # cut any other way, its slices would be strips
+    if affine is None:
+        return default
     head_to_foot = np.abs(affine[2, :3]) / np.maximum(np.linalg.norm(affine[:3, :3], axis=0), 1e-9)
     return 2 - int(np.argmax(head_to_foot[::-1]))
+
+
+def _odd_one(values: Sequence[float]) -> int | None:
+    odd = [axis for axis in range(3) if math.isclose(values[axis - 1], values[axis - 2], rel_tol=1e-3)]
+    return odd[0] if len(odd) == 1 else None
 
 
 class VolumeScan(Scan):

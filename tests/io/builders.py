@@ -14,7 +14,7 @@ from pydicom.filewriter import correct_ambiguous_vr
 
 from monai_psl.io import Derivation, Destination, find_scan, open_writer, output_paths, write_dicom_series
 
-DENOISED = Derivation("denoised", "cpsl", "0123abcd", strength=0.8)
+DENOISED = Derivation("denoised", "cpsl", "0123abcd", level="strength 0.8")
 
 
 def body(slices=4, rows=24, columns=32, seed=0):

@@ -32,7 +32,7 @@ def test_equal_names_in_two_folders_give_two_outputs(tmp_path):
 
 def test_an_existing_output_is_replaced_only_on_request(source, tmp_path):
     process(source, tmp_path / "out")
-    other = replace(DENOISED, strength=1.0)
+    other = replace(DENOISED, level="strength 1")
     with pytest.raises(ScanError, match="--overwrite"):
         process(source, tmp_path / "out", lambda hu: hu + 1, other)
     np.testing.assert_array_equal(read_back(tmp_path / "out"), body())
