@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 from monai_psl.console import Console, counted
+from monai_psl.denoising.batch import Advance, each_scan
+from monai_psl.denoising.cohort import report_found
 from monai_psl.denoising.slabs import cut_slabs
 from monai_psl.denoising.stream import SLAB_PIXELS
-from monai_psl.engines.scans import ScanDataset
-from monai_psl.errors import PslError, ScanError, UsageError
-from monai_psl.io import Derivation, Destination, Scan, is_written, open_writer
+from monai_psl.errors import PslError, UsageError
+from monai_psl.io import Derivation, Destination, Scan, find_scans, is_written, open_writer
 from monai_psl.noise import lower_dose
 
 
@@ -38,24 +39,27 @@ def simulate(
     if not 0 < dose < 1:
         raise UsageError(f"The dose is {dose:g}. Give a fraction between 0 and 1, such as 0.25.")
     console = Console(quiet)
-    dataset = ScanDataset(Path(source), series=series, scale=scale)
-    dataset.report(console)
+    found = find_scans(source, series=series, scale=scale)
+    report_found(found, console, source, "hu")
     destination = Destination(output, format, overwrite, keep_private)
     derivation = Derivation("simulated", dose=dose, settings=f"seed {seed}")
-    failures, done = [f"{skip.path}: {skip.reason}" for skip in dataset.found.failed], 0
     # With the output inside the input, a rerun finds its own copies, and must not lower their dose again.
-    scans = [scan for scan in dataset.found.scans if not _is_earlier_output(scan, Path(output))]
-    with console.bar("Simulating", sum(scan.shape[0] for scan in scans)) as bar:
-        for scan in scans:
-            try:
-                if not is_written(scan, destination, derivation):
-                    with open_writer(scan, destination, derivation) as writer:
-                        for slab in stream_lower_dose(scan, dose, seed):
-                            writer.write(slab)
-                            bar.update(len(slab))
-                done += 1
-            except ScanError as error:
-                failures.append(f"{scan.label}: {error}")
+    scans = [scan for scan in found.scans if not _is_earlier_output(scan, Path(output))]
+
+    def lower(scan: Scan, advance: Advance) -> None:
+        if not is_written(scan, destination, derivation):
+            with open_writer(scan, destination, derivation) as writer:
+                for slab in stream_lower_dose(scan, dose, seed):
+                    writer.write(slab)
+                    advance(len(slab))
+
+    errors = [
+        f"{scan.label}: {error}" for scan, error in each_scan(scans, lower, "Simulating", console) if error
+    ]
+    done, failures = (
+        len(scans) - len(errors),
+        [*(f"{skip.path}: {skip.reason}" for skip in found.failed), *errors],
+    )
     console.say(f"{counted(done, 'scan')} at {dose:g} of the dose in {output}.")
     if failures:
         raise PslError("\n  ".join(["Could not simulate:", *failures]))

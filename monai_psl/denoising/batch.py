@@ -1,8 +1,10 @@
 """The one loop over a batch of scans."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +13,44 @@ from monai_psl.denoising.model import LoadedModel
 from monai_psl.denoising.summary import ScanResult, Summary
 from monai_psl.errors import ScanError
 from monai_psl.io import Destination, Scan, is_written, open_writer
+
+Result = TypeVar("Result")
+Advance = Callable[[int], object]
+
+
+def each_scan(
+    scans: Sequence[Scan],
+    work: Callable[[Scan, Advance], Result],
+    action: str,
+    console: Console | None = None,
+) -> Iterator[tuple[Scan, Result | ScanError]]:
+    """Each scan with what `work` made of it, or with why it failed. A scan is begun when it is asked for.
+
+    Args:
+        work: takes a scan, and a function to call with each number of slices that it has finished.
+        action: names the progress bar.
+    """
+    done = 0
+    with (console or Console(quiet=True)).bar(action, sum(scan.shape[0] for scan in scans)) as bar:
+        for scan in scans:
+            outcome: Result | ScanError
+            try:
+                outcome = work(scan, bar.update)
+            except (ScanError, OSError, MemoryError, RuntimeError) as error:
+                outcome = ScanError(_cause(error))  # a new one, whose traceback holds no pixels
+            finally:
+                scan.close()
+            done += scan.shape[0]
+            bar.update(done - bar.n)
+            yield scan, outcome
+
+
+def _cause(error: Exception) -> str:
+    # PyTorch reports a failed allocation on the CPU as a plain RuntimeError.
+    exhausted = isinstance(error, RuntimeError) and re.search("memory|bad_alloc", str(error))
+    if exhausted or isinstance(error, MemoryError):
+        return "out of memory; run it again with more, or with fewer jobs at once"
+    return str(error)
 
 
 def denoise_scans(
@@ -39,23 +79,19 @@ def denoise_each(
     console: Console | None = None,
 ) -> Iterator[ScanResult]:
     """As `denoise_scans`, but each scan is begun only when its row is asked for."""
-    with (console or Console(quiet=True)).bar("Denoising", sum(scan.shape[0] for scan in scans)) as bar:
-        done = 0
-        for scan in scans:
-            row = ScanResult(
-                scan.label, "failed", model=model.spec.method, weights=model.weights, level=model.level_text
-            )
-            try:
-                row = _denoise(scan, destination, model, uncertainty, row, bar.update)
-            except (ScanError, OSError) as error:
-                row = replace(row, message=str(error))
-            finally:
-                scan.close()
-            done += scan.shape[0]
-            bar.update(done - bar.n)
-            for warning in row.warnings if console else ():
-                console.warn(f"Warning: {scan.label}: {warning}.")
-            yield row
+    made_by = {"model": model.spec.method, "weights": model.weights, "level": model.level_text}
+
+    def denoise(scan: Scan, advance: Advance) -> ScanResult:
+        return _denoise(
+            scan, destination, model, uncertainty, ScanResult(scan.label, "failed", **made_by), advance
+        )
+
+    for scan, row in each_scan(scans, denoise, "Denoising", console):
+        if isinstance(row, ScanError):
+            row = ScanResult(scan.label, "failed", message=str(row), **made_by)
+        for warning in row.warnings if console else ():
+            console.warn(f"Warning: {scan.label}: {warning}.")
+        yield row
 
 
 def _denoise(
