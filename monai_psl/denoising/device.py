@@ -1,38 +1,69 @@
 """Where networks run, and in what precision."""
 
 import os
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import torch
+from torch.nn import functional
 
 from monai_psl.errors import UsageError
 
+_UNUSABLE = (RuntimeError, AssertionError, TypeError, ImportError)
+
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """The named device. "auto" is this process's GPU if there is one, and else the CPU."""
-    if name == "auto":
-        if not torch.cuda.is_available():
-            return torch.device("cpu")
-        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise UsageError(f"Device '{name}' is not available here. Try auto or cpu.") from error
+    """The named device. "auto" is this process's GPU if there is one that works, and else the CPU."""
+    if name != "auto":
+        try:
+            return _probed(torch.device(name))
+        except _UNUSABLE as error:
+            raise UsageError(f"Device '{name}' is not available here. Try auto or cpu.") from error
+    if torch.cuda.is_available():
+        gpu = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        try:
+            return _probed(gpu)
+        except _UNUSABLE as error:
+            cause = str(error).partition("\n")[0]
+            warnings.warn(f"monai-psl: using the CPU, as PyTorch cannot run on {gpu}: {cause}", stacklevel=2)
+    return torch.device("cpu")
+
+
+def _probed(device: torch.device) -> torch.device:
+    """PyTorch lists a GPU for which it has no kernels, and fails only when one is launched."""
+    if device.type != "cpu":
+        image = torch.ones(1, 1, 3, 3, device=device)
+        functional.conv2d(image, image).item()
     return device
 
 
-def autocast(
-    device: torch.device, precision: str = "auto", *, training: bool = True
-) -> AbstractContextManager:
-    """Reduced precision where the processor has it, unless `precision` is "float32".
+def network_dtype(device: torch.device, precision: str = "auto", *, training: bool = True) -> torch.dtype:
+    """16 bits where the processor has them, unless `precision` is "float32".
 
     A GPU trains in bfloat16, which needs no loss scaling, and infers in the more exact float16.
     """
+    if precision != "auto":
+        return torch.float32
     if device.type == "cuda":
-        has_it = not training or torch.cuda.is_bf16_supported(including_emulation=False)
-        dtype = torch.bfloat16 if training else torch.float16
+        if not training:
+            return torch.float16
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        has_it = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
-        dtype = torch.bfloat16
-    return torch.autocast(device.type, dtype, enabled=has_it and precision == "auto")
+        has_bfloat16 = device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+@contextmanager
+def autocast(device: torch.device, precision: str = "auto", *, training: bool = True) -> Iterator[None]:
+    """Run a network in its `network_dtype`."""
+    dtype = network_dtype(device, precision, training=training)
+    reduced = dtype != torch.float32
+    with ExitStack() as stack:
+        if device.type == "cuda" and precision == "float32":
+            # From Ampere on, cuDNN would otherwise round float32 to TF32's ten bits.
+            convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+            stack.callback(setattr, convolutions, "fp32_precision", convolutions.fp32_precision)
+            convolutions.fp32_precision = "ieee"
+        stack.enter_context(torch.autocast(device.type, dtype if reduced else None, enabled=reduced))
+        yield
