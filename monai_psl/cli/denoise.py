@@ -12,6 +12,7 @@ from monai_psl.cli.options import (
     add_scan_options,
     keywords,
 )
+from monai_psl.cli.process import start_core
 
 
 def add_parser(subparsers: Any) -> None:
@@ -32,6 +33,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    start_core()
     from monai_psl.api import denoise
 
     denoise(**keywords(args))
