@@ -9,9 +9,14 @@ from contextlib import ExitStack, contextmanager
 from monai_psl.errors import PslError, UsageError
 
 
+def exit_status(error: BaseException) -> int:
+    """2 for a wrong call, 130 for an interruption, and else 1."""
+    return 130 if isinstance(error, KeyboardInterrupt) else 2 if isinstance(error, UsageError) else 1
+
+
 @contextmanager
 def exit_on_error() -> Iterator[None]:
-    """Exits with 2 for a wrong call and 1 for other errors. SIGTERM stops as cleanly as Ctrl-C."""
+    """Exits with one message and the `exit_status`. SIGTERM stops as cleanly as Ctrl-C."""
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -20,7 +25,7 @@ def exit_on_error() -> Iterator[None]:
             yield
         except (PslError, OSError) as error:
             print(f"Error: {error}", file=sys.stderr)
-            sys.exit(2 if isinstance(error, UsageError) else 1)
-        except KeyboardInterrupt:
+            sys.exit(exit_status(error))
+        except KeyboardInterrupt as stop:
             print("\nStopped. Run the command again to finish; a training needs --resume.", file=sys.stderr)
-            sys.exit(130)
+            sys.exit(exit_status(stop))

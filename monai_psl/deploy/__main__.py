@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from monai_psl.catalog import BUNDLES, DEFAULT_MODEL
 from monai_psl.cli.options import add_level_options, add_private_option, add_run_options, add_scan_options
+from monai_psl.cli.process import start_core
 from monai_psl.deploy import require_sdk
 from monai_psl.exits import exit_on_error
 
@@ -35,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # `import monai` imports MLflow
     with exit_on_error():
         require_sdk()
+        start_core()
         from monai_psl.deploy.app import DenoiseApp
 
         DenoiseApp([parser.prog, *for_sdk], **vars(args)).run_until_interrupted()

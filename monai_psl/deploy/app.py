@@ -13,7 +13,9 @@ from monai.deploy.core import Application, RuntimeEnv, parse_args
 from monai.deploy.core.arg_parser import set_up_logging
 
 from monai_psl.catalog import DEFAULT_MODEL
+from monai_psl.denoising import Summary
 from monai_psl.deploy.operators import DenoiseFolderOperator
+from monai_psl.deploy.status import recording_status
 
 
 class DenoiseApp(Application):
@@ -43,27 +45,31 @@ class DenoiseApp(Application):
         self.input_folder, self.output_folder = input or defaults.input, output or defaults.output
         self.model, self.denoise_options = model or _default_model(defaults.model), options
         self.stopping = Event()
+        self._operator: DenoiseFolderOperator | None = None
 
     def run_until_interrupted(self) -> None:
-        """As `run`, but Ctrl-C ends it after the current scan. Python sees no signal while in `run`."""
-        try:
-            self.run_async().result()
-        finally:
-            self.stopping.set()
-            self.shutdown_async_executor()
+        """As `run`, with a status file in the output. Ctrl-C ends it after the current scan."""
+        with recording_status(Path(self.output_folder), self._summary):
+            try:
+                self.run_async().result()  # Python would see no signal while in `run`
+            finally:
+                self.stopping.set()
+                self.shutdown_async_executor()
 
     def compose(self) -> None:
-        self.add_operator(
-            DenoiseFolderOperator(
-                self,
-                CountCondition(self, 1),
-                input_folder=self.input_folder,
-                output_folder=self.output_folder,
-                model=self.model,
-                stopping=self.stopping,
-                **self.denoise_options,
-            )
+        self._operator = DenoiseFolderOperator(
+            self,
+            CountCondition(self, 1),
+            input_folder=self.input_folder,
+            output_folder=self.output_folder,
+            model=self.model,
+            stopping=self.stopping,
+            **self.denoise_options,
         )
+        self.add_operator(self._operator)
+
+    def _summary(self) -> Summary:
+        return Summary() if self._operator is None else self._operator.summary
 
 
 def _default_model(path: str) -> str:

@@ -28,7 +28,10 @@ class DenoiseFolderOperator(Operator):
     Args:
         model: a shipped model's name, a trained one's folder, or a folder that holds one such.
         stopping: once this is set, no further scan is begun.
-        options: those of `monai_psl.denoise` for a path, such as `strength`, `device` and `overwrite`.
+        options: those of `monai_psl.denoise` for a path, such as `dose_gain`, `device` and `overwrite`.
+
+    Attributes:
+        summary: what has become of each scan so far.
 
     Raises:
         PslError: from the app's `run`, if no scan is found, or once the others are written if one fails.
@@ -48,18 +51,19 @@ class DenoiseFolderOperator(Operator):
         for_model = {name: options.pop(name) for name in _MODEL_OPTIONS if name in options}
         self._model, self._stopping = load(find_model(model), **for_model), stopping or Event()
         self._cohort = Cohort.from_options(dataset_dir=input_folder, output_dir=output_folder, **options)
+        self.summary = Summary()
         super().__init__(fragment, *conditions, name=name)
 
     def setup(self, spec: OperatorSpec) -> None:
         spec.output(DENOISED_FILES).condition(ConditionType.NONE)
 
     def compute(self, op_input: Any, op_output: Any, context: Any) -> None:
-        found, summary = self._find(op_input), Summary()
+        found, self.summary = self._find(op_input), Summary()
         for row in self._cohort.rows(self._model, found):
-            summary.rows.append(row)
+            self.summary.rows.append(row)
             if self._stopping.is_set():
                 raise PslError("Stopped before every scan was denoised.")
-        self._cohort.conclude(summary)
+        self._cohort.conclude(self.summary)
         destination, derivation = self._cohort.destination, self._model.derivation
         files = [file for scan in found.scans for file in output_paths(scan, destination, derivation)]
         op_output.emit(files, DENOISED_FILES)

@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from monai_psl import __version__
 from monai_psl.catalog import BUNDLES, METADATA_FILE, OVERLAYS, WEIGHTS_FILE, model_folder
+from monai_psl.denoising import load
 from monai_psl.errors import PslError, UsageError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -22,11 +23,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 _MODEL_FILES = (METADATA_FILE, WEIGHTS_FILE, Path("LICENSE"), Path("docs/README.md"))
 _MAIN = '''"""Starts the monai-psl app from the copy of the package beside this file."""
 
-import os
-import site
 import sys
-
-site.addsitedir(os.path.dirname(os.path.abspath(__file__)))  # runs monai_psl_cudart.pth
 
 from monai_psl.deploy.__main__ import main
 
@@ -45,8 +42,6 @@ _CONFIG = {
 
 def stage(model: str | Path, folder: Path) -> None:
     """Fill a new folder with `app/`, `models/` and `app.yaml`."""
-    from monai_psl.denoising import load
-
     if folder.exists():
         raise UsageError(f"{folder} exists. Name a new folder.")
     loaded = load(model, device="cpu")  # a model that cannot run must not get as far as an image
@@ -57,8 +52,7 @@ def stage(model: str | Path, folder: Path) -> None:
     _copy(OVERLAYS, app / "monai_psl" / "configs")
     for name, bundle in BUNDLES.items():
         _copy(model_folder(name), app / "monai_psl" / "bundles" / bundle)
-    _copy(_PACKAGE / "deploy", app, [Path("monai_psl_cudart.pth")])
-    _copy(loaded.folder, folder / "models" / loaded.spec.method, _MODEL_FILES)
+    _copy(model_folder(model), folder / "models" / loaded.spec.method, _MODEL_FILES)
     (app / "__main__.py").write_text(_MAIN)
     (app / "requirements.txt").write_text("".join(f"{pin}\n" for pin in pins))
     (folder / "app.yaml").write_text(yaml.safe_dump(_CONFIG, sort_keys=False))
