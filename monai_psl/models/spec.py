@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import pydoc
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from monai_psl import networks
 from monai_psl.catalog import BUNDLES
 from monai_psl.errors import PslError
+from monai_psl.models.building import build_network, is_monai_name, loads_weights
+from monai_psl.networks import Denoiser
 
 SECTION = "monai_psl"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Format 2 only widened what the fields may hold, so a format 1 description means what it always did.
+_READABLE_VERSIONS = (1, FORMAT_VERSION)
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,11 @@ class ModelSpec:
     Attributes:
         method: the installed bundle that runs and trains it.
         domain: whether it takes HU or grey levels.
-        network: a class of `monai_psl.networks`, or the dotted path of a user's own.
+        network: a class of `monai_psl.networks`, ``monai.networks.nets.NAME``, or the path of a user's own.
         network_args: that class's arguments.
         normalization: ``"noise"`` if the network scales its input by the measured noise, or the
             ``offset`` and ``scale`` of ``(input + offset) / scale``, which the network is given.
-        strength: the default share of the estimated noise to remove.
+        strength: the default share of the estimated noise to remove; None for the default dose gain.
         keep_low_frequencies_mm: width of the Gaussian whose part of the residual is given back; 0 for none.
         max_pixel_correlation: warn of noise that is more correlated than this.
         max_texture_hu: the most noise that the default strength leaves. A strength that is given ignores it.
@@ -39,8 +41,8 @@ class ModelSpec:
     network: str
     network_args: Mapping[str, Any]
     normalization: str | Mapping[str, float]
-    strength: float
-    keep_low_frequencies_mm: float
+    strength: float | None = None
+    keep_low_frequencies_mm: float = 0.0
     max_pixel_correlation: float | None = None
     max_texture_hu: float | None = None
 
@@ -52,7 +54,7 @@ class ModelSpec:
             "network": (isinstance(self.network, str), "a class name"),
             "network_args": (isinstance(self.network_args, Mapping), "a mapping"),
             "normalization": (_is_normalization(self.normalization), '"noise", or an offset and a scale'),
-            "strength": (_is_number(self.strength, 0, 1), "a number from 0 to 1"),
+            "strength": (self.strength is None or _is_number(self.strength, 0, 1), "from 0 to 1, or null"),
             "keep_low_frequencies_mm": (_is_number(self.keep_low_frequencies_mm, 0, 50), "from 0 to 50"),
             "max_pixel_correlation": (correlation is None or _is_number(correlation, -1, 1), "from -1 to 1"),
             "max_texture_hu": (texture_hu is None or _is_number(texture_hu, 0, 1e4), "from 0 to 10000"),
@@ -63,28 +65,25 @@ class ModelSpec:
 
     @property
     def has_user_parts(self) -> bool:
-        """Whether building it would run code that is not this package's."""
-        return "." in self.network or not is_plain(self.network_args)
+        """Whether building it would run code that is neither this package's nor MONAI's."""
+        foreign = loads_weights(self.network_args) if is_monai_name(self.network) else "." in self.network
+        return foreign or not is_plain(self.network_args)
 
     def changed(self, changes: Mapping[str, Any]) -> ModelSpec:
         """A copy with these fields replaced. `network_args` are merged, unless `network` changes too."""
+        if not isinstance(changes, Mapping):
+            raise PslError(f"model_changes must be a mapping, such as {{strength: 0.7}}, not {changes!r}.")
+        if changes.get("network", self.network) != self.network:
+            return _from_fields({**vars(self), "network_args": {}, "normalization": "noise", **changes})
         fields = {**vars(self), **changes}
-        if fields["network"] == self.network and isinstance(fields["network_args"], Mapping):
+        if isinstance(fields["network_args"], Mapping):
             fields["network_args"] = {**self.network_args, **fields["network_args"]}
-        elif "network_args" not in changes:
-            fields["network_args"] = {}
         return _from_fields(fields)
 
-    def build_network(self) -> networks.Denoiser:
-        """A new, untrained network."""
-        kind = pydoc.locate(self.network) if "." in self.network else getattr(networks, self.network, None)
-        if not (isinstance(kind, type) and issubclass(kind, networks.Denoiser)):
-            raise PslError(f"The model's network {self.network!r} is no Denoiser that is installed here.")
+    def build_network(self) -> Denoiser:
+        """A new, untrained network, which does to its input whatever training did."""
         scaling = self.normalization if isinstance(self.normalization, Mapping) else {}
-        try:
-            return kind(**self.network_args, **scaling)
-        except (TypeError, ValueError) as error:
-            raise PslError(f"The model's network_args do not suit {self.network}: {error}") from error
+        return build_network(self.network, self.network_args, self.method, scaling)
 
 
 def parse_metadata(metadata: Any) -> ModelSpec:
@@ -93,9 +92,9 @@ def parse_metadata(metadata: Any) -> ModelSpec:
     if not isinstance(section, Mapping):
         raise PslError(f'This is no monai-psl model: its configs/metadata.json lacks a "{SECTION}" section.')
     fields = dict(section)
-    if (version := fields.pop("format_version", None)) != FORMAT_VERSION:
+    if (version := fields.pop("format_version", None)) not in _READABLE_VERSIONS:
         raise PslError(
-            f"The model has format version {version!r}, and this monai-psl reads version {FORMAT_VERSION}. "
+            f"The model has format version {version!r}, and this monai-psl reads up to {FORMAT_VERSION}. "
             "Install the release that made the model, or a later one."
         )
     return _from_fields(fields)

@@ -11,27 +11,86 @@ from monai_psl.noise import measure_noise, sigma_map
 from monai_psl.noise.field import SPECTRUM
 
 
-class PSLNet(Denoiser):
-    """Predicts each of a slice's four phases from the other three, then weighs in the noisy pixel.
+class PhaseDenoiser(Denoiser):
+    """A denoiser that works on the four phases of ``(hu + offset) / scale``.
 
-    Mirroring an image turns any phase into the upper left one, so one branch serves all four. It sees the
-    other phases less their local mean, in units of the local noise, and is told the noise's spectrum.
+    In training, `NormalizeHUd` and `FourPhased` have made those, and `image` is ``[B, 4, H / 2, W / 2]``.
+    Given a slice in HU, as every `Denoiser` can be, it repeats those two steps itself.
 
-    The prediction's channels are the posterior mean, the posterior variance, the mean ``mu`` predicted from
-    the other phases, and the noisy pixel's variance about it, ``sigma_x^2 + sigma_e^2``.
-
-    Args:
-        width: channels of each layer.
-        depth: number of layers.
+    The prediction is in HU and at full size. Its channels are the posterior mean, the posterior variance,
+    the mean ``mu`` predicted from the other phases, and the noisy pixel's variance about ``mu``.
     """
 
     has_variance = True
 
-    def __init__(self, *, width: int = 24, depth: int = 4) -> None:
+    def __init__(self, offset: float, scale: float) -> None:
         super().__init__()
+        self.offset, self.scale = float(offset), float(scale)
+
+    def forward(self, image: Tensor, noise: Tensor | None = None) -> Tensor:
+        if image.shape[1] == 4:
+            hu = functional.pixel_shuffle(image, 2) * self.scale - self.offset
+            return self._predict(image, hu, noise)
+        return self._predict(split_phases((image + self.offset) / self.scale), image, noise)
+
+    def _predict(self, phases: Tensor, hu: Tensor, noise: Tensor | None) -> Tensor:
+        raise NotImplementedError
+
+
+class MirroredPSL(PhaseDenoiser):
+    """Predicts each phase from the other three with one branch, then weighs in the noisy pixel.
+
+    Mirroring an image turns any phase into the upper left one, so one branch serves all four. It sees the
+    other phases less their local mean, in units of the local noise.
+    """
+
+    def __init__(self, offset: float, scale: float) -> None:
+        super().__init__(offset, scale)
+        self.bands = (SPECTRUM.start, SPECTRUM.stop)
+
+    def _predict(self, phases: Tensor, hu: Tensor, noise: Tensor | None) -> Tensor:
+        maps = self._measure(hu) if noise is None else noise
+        rows, columns = hu.shape[2], hu.shape[3]
+        sigma_hu = sigma_map(maps, (rows, columns))
+        spectrum = maps[:, self.bands[0] : self.bands[1], 0, 0]
+
+        others = _mirror([phases[:, [k ^ 1, k ^ 2, k ^ 3]] for k in range(4)])
+        unit_hu = _mirror(list(split_phases(sigma_hu.clamp(min=0.1)).split(1, 1)))
+        centre = functional.avg_pool2d(others.mean(1, keepdim=True), 3, 1, 1, count_include_pad=False)
+        raw = self._branch((others - centre) * (self.scale / unit_hu), spectrum.repeat(4, 1)).float()
+        mean_hu = centre * self.scale - self.offset + unit_hu * raw[:, :1]
+        deviation_hu = unit_hu * (functional.softplus(raw[:, 1:] + 1) + 0.02)
+        predicted = _mirror(list(torch.cat([mean_hu, deviation_hu**2], 1).chunk(4)))
+        predicted = merge_phases(torch.stack(predicted.chunk(4), 2).flatten(1, 2), rows, columns)
+        return torch.cat(
+            [pinned_posterior(hu, predicted[:, :1], predicted[:, 1:], sigma_hu**2), predicted], 1
+        )
+
+    def _branch(self, others: Tensor, spectrum: Tensor) -> Tensor:
+        """From three phases to the fourth's mean and its deviation before Softplus, all in noise units."""
+        raise NotImplementedError
+
+    @torch.jit.unused
+    def _measure(self, hu: Tensor) -> Tensor:
+        # Each alone, because the images of a batch need not share a kernel.
+        return torch.cat([measure_noise(one).maps() for one in hu])
+
+
+class PSLNet(MirroredPSL):
+    """The `psl` bundle's network: a few residual convolutions that are told the noise's spectrum.
+
+    Args:
+        width: channels of each layer.
+        depth: number of layers.
+        offset, scale: see `PhaseDenoiser`.
+    """
+
+    def __init__(
+        self, *, width: int = 24, depth: int = 4, offset: float = 1000.0, scale: float = 2000.0
+    ) -> None:
+        super().__init__(offset, scale)
         check_size("width", width, 512)
         check_size("depth", depth, 32)
-        self.bands = (SPECTRUM.start, SPECTRUM.stop)
         self.first = nn.Conv2d(3, width, 5, padding=2)
         self.layers = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(depth - 1))
         self.gains = nn.Sequential(
@@ -40,35 +99,12 @@ class PSLNet(Denoiser):
         self.head = nn.Conv2d(width, 2, 1)
         nn.init.zeros_(self.head.weight)
 
-    def forward(self, image: Tensor, noise: Tensor | None = None) -> Tensor:
-        maps = self._measure(image) if noise is None else noise
-        rows, columns = image.shape[2], image.shape[3]
-        sigma = sigma_map(maps, (rows, columns))
-        spectrum = maps[:, self.bands[0] : self.bands[1], 0, 0]
-
-        phases, scales = split_phases(image), split_phases(sigma.clamp(min=0.1))
-        others = _mirror([phases[:, [k ^ 1, k ^ 2, k ^ 3]] for k in range(4)])
-        scale = _mirror(list(scales.split(1, 1)))
-        centre = functional.avg_pool2d(others.mean(1, keepdim=True), 3, 1, 1, count_include_pad=False)
-        raw = self._branch((others - centre) / scale, spectrum.repeat(4, 1)).float()
-        deviation = scale * (functional.softplus(raw[:, 1:] + 1) + 0.02)
-        predicted = _mirror(list(torch.cat([centre + scale * raw[:, :1], deviation**2], 1).chunk(4)))
-        predicted = merge_phases(torch.stack(predicted.chunk(4), 2).flatten(1, 2), rows, columns)
-
-        # The loss does not reach the posterior, so it needs no graph.
-        fixed = predicted.detach()
-        return torch.cat([pinned_posterior(image, fixed[:, :1], fixed[:, 1:], sigma**2), predicted], 1)
-
     def _branch(self, others: Tensor, spectrum: Tensor) -> Tensor:
         gains = (1 + self.gains(3 * spectrum.sqrt() - 1))[:, :, None, None].chunk(2, 1)
         features = self.first(others.contiguous(memory_format=torch.channels_last)) * gains[0]
         for layer in self.layers:
             features = features + layer(functional.relu(features))
         return self.head(features * gains[1])
-
-    @torch.jit.unused
-    def _measure(self, image: Tensor) -> Tensor:
-        return measure_noise(image[:, 0]).maps()
 
 
 def _mirror(views: list[Tensor]) -> Tensor:

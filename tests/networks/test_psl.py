@@ -2,14 +2,16 @@ import math
 
 import pytest
 import torch
+from monai.networks.nets import UNet
 from torch import nn
 from torch.nn import functional
 
 from monai_psl.engines import PSLLoss
 from monai_psl.networks import PaperPSLNet, PSLNet
+from monai_psl.networks.adapters import PSLAdapter
 from monai_psl.networks.posterior import pinned_posterior, posterior
-from monai_psl.networks.winograd import winograd_conv
 from monai_psl.noise import MAP_CHANNELS
+from monai_psl.transforms import FourPhase, NormalizeHU
 
 
 def randomised(network):
@@ -30,7 +32,12 @@ def pixel(*values):
     return [torch.tensor(float(value)).view(1, 1, 1, 1) for value in values]
 
 
-NETWORKS = [lambda: PSLNet(width=4, depth=2), lambda: PaperPSLNet(width=2)]
+NETWORKS = [
+    lambda: PSLNet(width=4, depth=2),
+    lambda: PaperPSLNet(width=2),
+    lambda: PSLAdapter(UNet(2, 1, 1, (4, 4), (2,))),
+    lambda: PSLAdapter(UNet(2, 4, 2, (4, 4), (2,))),
+]
 
 
 @pytest.mark.parametrize("make", NETWORKS)
@@ -83,19 +90,17 @@ def test_the_papers_network_has_its_size():
     assert round(sum(p.numel() for p in PaperPSLNet().parameters()) / 1e6, 2) == 5.76
 
 
-@pytest.mark.parametrize("size", [(8, 8), (1, 3), (37, 530)])
-def test_winograd_gives_the_plain_convolution(size):
-    torch.manual_seed(0)
-    image, weight = torch.randn(*size, 5), torch.randn(7, 5, 3, 3)
-    plain = functional.conv2d(image.permute(2, 0, 1), weight, padding=1).permute(1, 2, 0)
-    torch.testing.assert_close(winograd_conv(image, weight), plain, atol=5e-4, rtol=0)
+def test_a_slice_does_not_depend_on_its_batch_mates():
+    network, (image, _) = randomised(PSLNet(width=4, depth=2)), inputs(64, 64)
+    image[1] = 4 * functional.avg_pool2d(image[1], 3, 1, 1)
+    torch.testing.assert_close(network(image)[:1], network(image[:1]), atol=0.01, rtol=1e-4)
 
 
-def test_the_papers_network_infers_what_it_trains():
-    network, (image, _) = randomised(PaperPSLNet(width=4)), inputs(37, 50)
-    with torch.no_grad():
-        fast = network(image)
-    assert (fast - network(image))[:, 0].abs().max() < 0.1
+@pytest.mark.parametrize("make", NETWORKS)
+def test_a_slice_in_hu_gets_what_the_training_transforms_do(make):
+    network, (image, maps) = randomised(make()), inputs(20, 32)
+    phases = torch.stack([FourPhase()(NormalizeHU()(one)).as_tensor() for one in image])
+    torch.testing.assert_close(network(phases, maps), network(image, maps), atol=0.01, rtol=1e-4)
 
 
 def test_reduced_precision_keeps_hounsfield_units():

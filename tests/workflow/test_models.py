@@ -37,7 +37,7 @@ def test_nothing_in_a_models_folder_is_run(model, train, sharp_nifti):
 @pytest.mark.parametrize(
     ("section", "message"),
     [
-        ({"format_version": 2}, "format version 2"),
+        ({"format_version": 3}, "format version 3"),
         ({"method": "../psl"}, "method must be"),
         ({"strength": TOUCH}, "strength must be"),
         ({"normalization": {"offset": 0, "scale": 0}}, "normalization must be"),
