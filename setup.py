@@ -12,6 +12,7 @@ setup(
         "monai_psl.bundles": ["*/LICENSE", "*/configs/*", "*/docs/*", "*/models/model.pt"],
         "monai_psl.configs": ["*.yaml"],
         "monai_psl.evaluation": ["page/*"],
+        "monai_psl.node": ["page/*"],
     },
     include_package_data=False,
 )

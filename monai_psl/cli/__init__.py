@@ -12,6 +12,7 @@ COMMANDS = (
     "demo",
     "inspect",
     "denoise",
+    "serve",
     "train",
     "evaluate",
     "compare",
