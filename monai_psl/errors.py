@@ -11,3 +11,8 @@ class UsageError(PslError):
 
 class ScanError(PslError):
     """One scan cannot be read or written. The others in a batch go on."""
+
+
+def printable(text: object) -> str:
+    """Text that cannot steer a terminal. File names may hold escape codes, and need not be valid text."""
+    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in str(text))

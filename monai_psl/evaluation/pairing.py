@@ -35,7 +35,7 @@ def find_counterpart(scan: Scan, candidates: list[Scan], role: str) -> Scan:
 
 
 def _first_file(scan: Scan) -> Path:
-    return min(scan.files).relative_to(scan.root)
+    return Path(min(scan.file_names))
 
 
 def _stem(path: Path) -> Path:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from monai_psl.errors import ScanError
-from monai_psl.io.scan import NotEligible
+from monai_psl.io.problems import NotEligible
 
 SCALE_CURE = "give the scale with --scale SLOPE INTERCEPT (HU = SLOPE x value + INTERCEPT)"
 CHUNK_VOXELS = 1 << 19

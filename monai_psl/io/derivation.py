@@ -2,27 +2,42 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from monai_psl import __version__
-from monai_psl.io.scan import NotEligible, Scan
+from monai_psl.io.encoding import Scale
+from monai_psl.io.problems import NotEligible
 
 Kind = Literal["denoised", "simulated", "uncertainty"]
-KINDS: tuple[Kind, ...] = ("denoised", "simulated", "uncertainty")
 
-_MARK = re.compile(rf"monai-psl ({'|'.join(KINDS)}) \[([0-9a-f]{{12}})\]")
+EARLIER = "; before: "
+"""Ends our record where the source's own follows."""
+
+_MARK = re.compile(r"monai-psl (denoised|simulated|uncertainty) \[([0-9a-f]{12})\] ?(.*)")
+_LEVEL = re.compile(r"(?:dose gain|noise|strength) [\d.].*")
+_AFTER_LEVEL = re.compile(r"(dose(?= \d)|weights|scale|version) (.*)")
 
 
-class Mark(NamedTuple):
-    """Found in our outputs. The fingerprint is the same only for the same work on the same files."""
+class Content(Protocol):
+    """What a fingerprint needs of a scan."""
+
+    scale: Scale | None
+
+    def digest(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Mark:
+    """Found in our outputs. The fingerprint is the same only for the same work on the same content."""
 
     kind: str
     fingerprint: str
+    details: str = field(default="", compare=False)
 
     @classmethod
     def parse(cls, text: str) -> "Mark | None":
-        match = _MARK.match(text)
+        match = _MARK.match(text.partition(EARLIER)[0].partition("\0")[0])
         return cls(*match.groups()) if match else None
 
     @property
@@ -36,13 +51,18 @@ class Mark(NamedTuple):
         if self.is_result and not include_own_output:
             raise NotEligible("already denoised by monai-psl")
 
-    def __str__(self) -> str:
-        return f"monai-psl {self.kind} [{self.fingerprint}]"
-
 
 @dataclass(frozen=True)
 class Derivation:
-    """The work that makes an output. `settings` holds any other choice that changes its pixels."""
+    """The work that makes an output.
+
+    Attributes:
+        level: Such as "dose gain 4", "noise 12 HU" or "strength 0.84".
+        dose: The fraction that a simulated scan has.
+        settings: Any other choice that changes the pixels.
+        arithmetic: Such as "bfloat16 on cpu". It moves a few pixels slightly, so it gives other UIDs; but
+            work that was begun on another machine counts as done.
+    """
 
     kind: Kind = "denoised"
     method: str = ""
@@ -50,23 +70,80 @@ class Derivation:
     level: str = ""
     dose: float | None = None
     settings: str = ""
+    arithmetic: str = field(default="", repr=False)  # hashes are of the repr
 
-    def mark(self, scan: Scan, *, keep_private: bool) -> Mark:
-        states = [(state.st_size, state.st_mtime_ns) for state in (file.stat() for file in scan.files)]
-        work = repr((self.kind, self._details(), keep_private, scan.encoding(0), states))
-        return Mark(self.kind, hashlib.sha256(work.encode()).hexdigest()[:12])
+    @classmethod
+    def recorded(cls, mark: Mark) -> "Derivation":
+        """As far as an output says: NIfTI has no room for the settings."""
+        details = [detail for detail in mark.details.strip().split(", ") if detail]
+        named = {
+            index: found for index, text in enumerate(details) if (found := _AFTER_LEVEL.fullmatch(text))
+        }
+        values = {found[1]: found[2] for found in reversed(named.values())}
+        leading = details[: min(named, default=len(details))]
+        level_at = next((index for index, text in enumerate(leading) if _LEVEL.fullmatch(text)), len(leading))
+        dose = re.match(r"\d+(\.\d+)?(e-\d+)?", values.get("dose", ""))
+        kind: Any = mark.kind
+        return cls(
+            kind,
+            method=", ".join(leading[:level_at]),
+            weights_hash=values.get("weights", ""),
+            level=", ".join(leading[level_at:]),
+            dose=float(dose[0]) if dose else None,
+            settings=", ".join(details[max(named, default=len(details)) + 1 :]),
+        )
 
-    def describe(self, mark: Mark) -> str:
-        """One ASCII line, most telling first, as NIfTI keeps only 79 characters."""
-        return f"{mark} {self._details()}".encode("ascii", "replace").decode()
+    def mark(self, scan: Content, *, keep_private: bool) -> Mark:
+        return Record.of(self, scan, keep_private=keep_private).mark
 
-    def _details(self) -> str:
+
+@dataclass(frozen=True)
+class Record:
+    """One work on one scan.
+
+    Attributes:
+        identity: A SHA-256 of the work, the version and the source's content.
+    """
+
+    derivation: Derivation
+    scale: Scale | None
+    identity: str
+
+    @classmethod
+    def of(cls, derivation: Derivation, scan: Content, *, keep_private: bool) -> "Record":
+        scale = (float(scan.scale[0]), float(scan.scale[1])) if scan.scale else None
+        return cls(derivation, scale, _hash(derivation, scale, __version__, keep_private, scan.digest()))
+
+    @property
+    def mark(self) -> Mark:
+        return Mark(self.derivation.kind, self.identity[:12])
+
+    def work_code(self, *more: object) -> int:
+        """The same for one work on any scan."""
+        return int(_hash(self.derivation, self.scale, __version__, *more), 16)
+
+    def text(self, most_letters: int = 512) -> str:
+        """One ASCII line. Where it does not fit, the least telling details go whole, so no number is cut."""
+        work = self.derivation
+        level, _, qualifier = work.level.partition(", ")
         details = [
-            self.method,
-            self.level,
-            self.dose is not None and f"dose {self.dose:g}",
-            self.weights_hash and f"weights {self.weights_hash}",
-            f"version {__version__}",
-            self.settings,
+            (3, work.method),
+            (0, level),
+            (4, qualifier),
+            (0, work.dose is not None and f"dose {float(work.dose)!r}"),
+            (1, work.weights_hash and f"weights {work.weights_hash}"),
+            (5, self.scale and "scale {!r} {!r}".format(*self.scale)),
+            (6, f"version {__version__}"),
+            (7, work.settings),
+            (7, work.arithmetic),
         ]
-        return ", ".join(detail for detail in details if detail)
+        for dropped_from in range(8, 0, -1):
+            kept = ", ".join(str(detail) for rank, detail in details if detail and rank < dropped_from)
+            line = f"monai-psl {work.kind} [{self.mark.fingerprint}] {kept}"
+            if len(line) <= most_letters:
+                break
+        return re.sub(r"[^ -~]", "?", line)[:most_letters]
+
+
+def _hash(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()

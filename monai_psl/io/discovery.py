@@ -1,110 +1,100 @@
-"""Find the scans in a file, a tree of folders or a list of files, by their content."""
+"""Find the scans in files, trees of folders, archives and lists, by their content."""
 
 import math
 import os
-import warnings
-import zlib
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from monai_psl.errors import PslError, ScanError, UsageError
-from monai_psl.io import nifti
-from monai_psl.io.calibration import check_calibration
-from monai_psl.io.dicom.files import looks_like_dicom
-from monai_psl.io.dicom.series import SeriesCollector
 from monai_psl.io.encoding import Scale
-from monai_psl.io.itk_formats import ItkScan
-from monai_psl.io.pictures import PictureScan
-from monai_psl.io.scan import Domain, NotEligible, Scan, Skip, damaged, reading
-from monai_psl.io.staging import STAGING_PREFIX
+from monai_psl.io.formats import open_volume
+from monai_psl.io.naming import Names, archive_folders, keep_apart
+from monai_psl.io.problems import NotEligible, Skip, reading, without_warnings
+from monai_psl.io.scan import Domain, Scan
+from monai_psl.io.shards import Shard
+from monai_psl.io.sniffing import ARCHIVES, PICTURES, MayBeSlice, sniff
+from monai_psl.io.sources import SourceFile
 from monai_psl.io.suffixes import format_by_name
-from monai_psl.io.volume import VolumeScan
+from monai_psl.io.walking import HIDDEN_FOLDER, Source, Walk
 
-Source = Path | str | Iterable[Path | str]
+if TYPE_CHECKING:
+    from monai_psl.io.dicom.series import SeriesCollector
 
-_PICTURES = ("png", "tiff")
-_MAGIC = {
-    b"NRRD000": "nrrd",
-    b"ObjectType": "metaimage",
-    b"NDims": "metaimage",
-    b"\x89PNG": "png",
-    b"II*\0": "tiff",
-    b"MM\0*": "tiff",
-    b"II+\0": "tiff",
-}
+Progress = Callable[[str, int, int | None], object]
+"""Takes the stage, how many of its items are done, and how many it has, if that is known."""
+
+_BROKEN_LINK = "a link whose file is absent; in a DataLad dataset, fetch it with datalad get"
 
 
 @dataclass
 class Discovery:
-    """What was found. Anything in `failed` should have been a scan, and makes the exit status 1."""
+    """What was found. Anything in `failed` should have been a scan, and makes the exit status 1.
+
+    Attributes:
+        elsewhere: How many scans and whole archives were left to other shards.
+    """
 
     scans: list[Scan] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
     failed: list[Skip] = field(default_factory=list)
+    elsewhere: int = 0
 
     def skip_counts(self) -> dict[str, int]:
         """How many files were skipped for each reason, commonest first."""
         return dict(Counter(skip.reason for skip in self.skipped).most_common())
 
+    def add(self, other: "Discovery") -> None:
+        self.scans += other.scans
+        self.skipped += other.skipped
+        self.failed += other.failed
+
+    @contextmanager
+    def noting(self, path: Path) -> Iterator[None]:
+        """Record why `path` is not used, and go on."""
+        try:
+            with reading(path):
+                yield
+        except ScanError as error:
+            (self.skipped if isinstance(error, NotEligible) else self.failed).append(Skip(path, str(error)))
+
 
 def find_scans(
-    root: Source,
+    root: Source = (),
     *,
+    list_file: Path | str | None = None,
+    shard: Shard | None = None,
     domain: Domain = "hu",
-    series: int | Sequence[int] | None = None,
+    series: int | str | Sequence[int | str] | None = None,
     scale: Scale | None = None,
     include_own_output: bool = False,
+    progress: Progress | None = None,
 ) -> Discovery:
-    """Find every scan under `root`: a file, a folder, or a list of them.
+    """Find every scan under `root`: a file, a folder, an archive, or several of them.
 
     Args:
+        list_file: More inputs: one path a line, a table with an `image` column, or a Decathlon JSON.
+        shard: Give only this share. Each scan, skip and failure is in exactly one shard.
         domain: "hu" finds CT; "grey" finds PNG and TIFF pictures.
-        series: Keep only the DICOM series with these numbers.
+        series: Keep only the DICOM series with these numbers or UIDs.
         scale: Slope and intercept from the files' values to HU, for files that are not in HU.
         include_own_output: Also take what monai-psl has denoised.
+        progress: Is called for every file.
     """
     if scale is not None and not (len(scale) == 2 and scale[0] != 0 and all(map(math.isfinite, scale))):
         raise UsageError("the scale must be two finite numbers: a slope that is not 0, and an intercept")
-    given = [Path(root)] if isinstance(root, str | os.PathLike) else [Path(path) for path in root]
-    for path in given:
-        if not path.exists():
-            raise UsageError(f"{path} does not exist")
-    if not given:
-        return Discovery()
-    if len(given) > 1:
-        given = list(dict.fromkeys(Path(os.path.abspath(path)) for path in given))  # noqa: PTH100
-    searched = given[0] if len(given) == 1 else Path(os.path.commonpath(given))
-    base = searched if searched.is_dir() else searched.parent
-    numbers = None if series is None else {series} if isinstance(series, int) else set(series)
-
-    found = Discovery()
-    dicom = SeriesCollector(base, scale=scale, numbers=numbers, include_own_output=include_own_output)
-    with warnings.catch_warnings(action="ignore"):  # parsers warn of every oddity, and may quote patients
-        for path in (file for top in given for file in _walk(top, found, set())):
-            try:
-                with reading(path):
-                    kind = _sniff(path, dicom)
-                    _check_wanted(kind, domain, numbers)
-                    if kind == "dicom":
-                        dicom.add(path)
-                        continue
-                    scan: Scan = _open_volume(path, kind, scale, include_own_output)
-                scan.name = path.relative_to(base)
-                scan.label = str(scan.name)
-                found.scans.append(scan)
-            except NotEligible as reason:
-                found.skipped.append(Skip(path, str(reason)))
-            except ScanError as error:
-                found.failed.append(Skip(path, str(error)))
-        found.scans += dicom.scans(found.skipped, found.failed)
-    data_files = {file for scan in found.scans for file in scan.files}
-    found.skipped = [skip for skip in found.skipped if skip.path not in data_files]
-    found.scans.sort(key=lambda scan: (scan.name.parent, scan.series_number or 0, scan.name))
+    walk = Walk(root, list_file)
+    search = _Search(domain, _chosen_series(series), scale, include_own_output, progress or (lambda *_: None))
+    with without_warnings:
+        found = search.run(walk, shard or Shard())
+    inputs = walk.inputs()
     for scan in found.scans:
-        scan.root, scan.searched, scan.alone = base, searched, len(found.scans) == 1
+        scan.searched, scan.inputs, scan.scale = walk.searched, inputs, scale
+        scan.alone = len(found.scans) + found.elsewhere == 1
     return found
 
 
@@ -122,73 +112,156 @@ def find_scan(root: Source, **options: object) -> Scan:
     return found.scans[0]
 
 
-def _walk(path: Path, found: Discovery, visited: set[tuple[int, int]]) -> Iterator[Path]:
-    """Regular files in name order. Links are followed, to each folder once."""
-    try:
-        if path.is_file():
-            yield path
-        elif not path.is_dir():
-            found.skipped.append(Skip(path, "a broken link, pipe or device"))
-        elif not path.name.startswith(STAGING_PREFIX):
-            state = path.stat()
-            if (state.st_dev, state.st_ino) not in visited:
-                visited.add((state.st_dev, state.st_ino))
-                for child in sorted(path.iterdir(), key=lambda child: child.name):
-                    yield from _walk(child, found, visited)
-    except OSError as error:
-        found.failed.append(Skip(path, f"cannot be read: {error.strerror}"))
+def _chosen_series(series: int | str | Sequence[int | str] | None) -> set[int | str] | None:
+    if series is None:
+        return None
+    texts = [str(each).strip() for each in (series if isinstance(series, list | tuple | set) else [series])]
+    for text in texts:
+        if not re.fullmatch(r"[+-]?\d{1,64}|\d+(\.\d+){2,}", text):
+            raise UsageError(f"{text!r} is neither a series number nor a Series Instance UID")
+    return {text if "." in text else int(text) for text in texts}
 
 
-def _sniff(path: Path, dicom: SeriesCollector) -> str:
-    with path.open("rb") as file:
-        start = file.read(4096)
-    if looks_like_dicom(start):
-        return "dicom"
-    if start.startswith(nifti.GZIP_MAGIC):
-        with suppress(zlib.error):
-            if nifti.header_class(zlib.decompressobj(31).decompress(start, 544)):
-                return "nifti"
-    elif nifti.header_class(start):
-        return "nifti"
-    for magic, kind in _MAGIC.items():
-        if start.startswith(magic):
-            return kind
-    if path.name.startswith("."):
-        raise NotEligible("a hidden system file")
-    named = format_by_name(path)
-    if named == "metaimage" and b"ElementDataFile" in start:
-        return named
-    if named in ("nifti", "nrrd", "metaimage"):
-        raise damaged(path, "its content is not what its name says")
-    if named == "dicom" or not start:
-        dicom.suspect(path)
-    if start.startswith((b"PK\3\4", nifti.GZIP_MAGIC, b"7z\xbc\xaf")):
-        raise NotEligible("an archive; unpack it first if it holds scans")
-    if start[344:348] == b"ni1\0" or path.suffix.lower() == ".hdr":
-        raise NotEligible("an Analyze or two-file NIfTI header; convert the pair to .nii")
-    raise NotEligible("not an image in a known format" if start else "an empty file")
+@dataclass
+class _Search:
+    domain: Domain
+    series: set[int | str] | None
+    scale: Scale | None
+    include_own_output: bool
+    progress: Progress
+    files_seen: int = 0
 
+    def run(self, walk: Walk, shard: Shard) -> Discovery:
+        """Every shard reads the headers and splits the scans alike. Only then are any pixels read."""
+        archives: list[tuple[SourceFile, str]] = []
+        shared = self._read_headers(walk, archives, walk.broken_links)
+        shared.add(Discovery([], walk.skipped, walk.failed))
+        shared.scans.sort(key=lambda scan: (scan.name.parent, scan.series_number or 0, scan.name))
+        folders = archive_folders([file.name for file, _ in archives], shared.scans)
 
-def _check_wanted(kind: str, domain: Domain, numbers: set[int] | None) -> None:
-    if domain == "hu" and kind in _PICTURES:
-        raise NotEligible("a PNG or TIFF picture, which has no HU; only a grey-level model reads those")
-    if domain == "grey" and kind not in _PICTURES:
-        raise NotEligible("not a PNG or TIFF picture, which is what a grey-level model reads")
-    if numbers is not None and kind != "dicom":
-        raise NotEligible("not the chosen series")
+        # Archives that split evenly are dealt unopened, since a compressed tar has no headers to read alone.
+        sizes, found = [file.size for file, _ in archives], Discovery()
+        dealt_whole = shard.is_even(sizes)
+        for (file, packing), folder, taken in zip(archives, folders, shard.takes(sizes), strict=True):
+            if taken or not dealt_whole:
+                (found if dealt_whole else shared).add(self._read_archive(file, packing, folder))
+            else:
+                found.elsewhere += 1
+        keep_apart([*shared.scans, *found.scans])
 
+        own = _own_scans(shared.scans, shard)
+        found.elsewhere += len(shared.scans) - len(own)
+        found.scans[:0] = own
+        if shard.index == 0:
+            found.skipped[:0], found.failed[:0] = shared.skipped, shared.failed
+        self._check_values(found)
+        if archives:
+            from monai_psl.io.archives import unpack_together
 
-def _open_volume(path: Path, kind: str, scale: Scale | None, include_own_output: bool) -> VolumeScan:
-    scan: VolumeScan
-    if kind == "nifti":
-        scan = nifti.NiftiScan(path, scale)
-    else:
-        scan = (PictureScan if kind in _PICTURES else ItkScan)(path, kind, scale)
-    if scan.mark:
-        scan.mark.check_is_input(include_own_output)
-    if scale is None and kind not in _PICTURES and scan.derived != "denoised":
-        try:
-            check_calibration(scan.chunks())
-        finally:
+            for scan in found.scans:
+                unpack_together(scan.sources)
+        return found
+
+    def _count_file(self) -> None:
+        self.files_seen += 1
+        self.progress("Finding scans", self.files_seen, None)
+
+    def _read_headers(
+        self,
+        sources: Iterable[SourceFile],
+        archives: list[tuple[SourceFile, str]] | None = None,
+        broken_links: Sequence[Path] = (),
+    ) -> Discovery:
+        found, suspects = Discovery(), []
+        dicom: SeriesCollector | None = None
+        for source in sources:
+            self._count_file()
+            with found.noting(source.path):
+                try:
+                    kind = sniff(source)
+                except MayBeSlice:
+                    suspects.append(source.path)
+                    raise
+                if kind in ARCHIVES:
+                    if archives is None:
+                        raise NotEligible("an archive in an archive; unpack the outer one if it holds scans")
+                    archives.append((source, kind))
+                    continue
+                self._check_wanted(kind)
+                if kind == "dicom":
+                    dicom = dicom or self._collector()
+                    dicom.add(source)
+                    continue
+                scan = open_volume(source, kind, self.scale)
+                if scan.mark:
+                    scan.mark.check_is_input(self.include_own_output)
+                found.scans.append(scan)
+        absent = [Skip(path, f"{path.name} is {_BROKEN_LINK}") for path in broken_links]
+        if dicom:
+            found.scans += dicom.scans(found.skipped, found.failed, suspects, absent)
+        for link in absent:
+            is_scan = format_by_name(link.path) not in (None, *PICTURES) or link.path.suffix == ".zip"
+            (found.failed if is_scan else found.skipped).append(Skip(link.path, _BROKEN_LINK))
+        data_files = {file for scan in found.scans if scan.format != "dicom" for file in scan.files}
+        for skips in (found.skipped, found.failed):
+            skips[:] = [skip for skip in skips if skip.path not in data_files]
+        return found
+
+    def _collector(self) -> "SeriesCollector":
+        from monai_psl.io.dicom.series import SeriesCollector
+
+        return SeriesCollector(
+            scale=self.scale, chosen=self.series, include_own_output=self.include_own_output
+        )
+
+    def _check_wanted(self, kind: str) -> None:
+        if self.domain == "hu" and kind in PICTURES:
+            raise NotEligible("a PNG or TIFF picture, which has no HU; only a grey-level model reads those")
+        if self.domain == "grey" and kind not in PICTURES:
+            raise NotEligible("not a PNG or TIFF picture, which is what a grey-level model reads")
+        if self.series is not None and kind != "dicom":
+            raise NotEligible("not the chosen series")
+
+    def _read_archive(self, file: SourceFile, packing: str, folder: str) -> Discovery:
+        """Its scans are in its own order, in which it is quickest to read."""
+        from monai_psl.io.archives import NO_FILE, Archive
+
+        found, archive, names = Discovery(), Archive(file, packing), Names(ignore_case=True)
+        with found.noting(file.path):
+            members = []
+            for member in archive.members():
+                self.progress("Finding scans", self.files_seen, None)
+                member.name = names.claim(f"{folder}/{member.inner}")
+                if any(part.startswith(".") for part in member.inner.split("/")[:-1]):
+                    found.skipped.append(Skip(member.path, HIDDEN_FOLDER))
+                elif member.place == NO_FILE:
+                    found.skipped.append(Skip(member.path, "a link in an archive, which is not followed"))
+                else:
+                    members.append(member)
+            if "[Content_Types].xml" in archive.by_name or not archive.by_name:
+                raise NotEligible("not an image in a known format")  # such as a workbook, which is a zip file
+            members.sort(key=lambda member: member.place)
+            found.add(self._read_headers(members))
+            places = {id(member): member.place for member in members}
+            found.scans.sort(key=lambda scan: min(places.get(id(source), 0) for source in scan.sources))
+        archive.close()
+        return found
+
+    def _check_values(self, found: Discovery) -> None:
+        scans, found.scans = found.scans, []
+        for done, scan in enumerate(scans, start=1):
+            with found.noting(scan.sources[0].path):
+                scan.check_values(scaled=self.scale is not None)
+                found.scans.append(scan)
             scan.close()
-    return scan
+            self.progress("Checking values", done, len(scans))
+
+
+def _own_scans(scans: list[Scan], shard: Shard) -> list[Scan]:
+    """Label maps look like scans until their pixels are read. Dealing like with like spreads them too."""
+    if shard.count == 1:
+        return scans
+    alike = sorted(scans, key=lambda scan: (-sum(source.size for source in scan.sources), scan.name.name))
+    taken = shard.takes([math.prod(scan.shape) for scan in alike])
+    own = {id(scan) for scan, is_own in zip(alike, taken, strict=True) if is_own}
+    return [scan for scan in scans if id(scan) in own]

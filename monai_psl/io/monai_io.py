@@ -50,7 +50,7 @@ class ScanReader(ImageReader):
     `[columns, rows, slices]` for DICOM and in the file's order otherwise, with phases on a fourth axis.
 
     Args:
-        series: The number of the DICOM series, where the folder holds several.
+        series: The number or UID of the DICOM series, where the folder holds several.
         scale: Slope and intercept to HU, for files that are not in HU.
         domain: "grey" reads PNG and TIFF.
         mask_padding: Give NaN for padding, in place of the file's value.
@@ -59,7 +59,7 @@ class ScanReader(ImageReader):
     def __init__(
         self,
         *,
-        series: int | None = None,
+        series: int | str | None = None,
         scale: Scale | None = None,
         domain: Domain = "hu",
         mask_padding: bool = False,
@@ -72,7 +72,7 @@ class ScanReader(ImageReader):
 
     def read(self, data: Sequence[PathLike] | PathLike, **kwargs: Any) -> list[str]:
         # Nothing may fail here: LoadImage would fall back on readers that merge series without a word.
-        return [str(Path(path).absolute()) for path in ensure_tuple(data)]
+        return [str(Path(path).expanduser().absolute()) for path in ensure_tuple(data)]
 
     def get_data(self, img: list[str]) -> tuple[np.ndarray, dict[str, Any]]:
         source: dict[str, Any] = {"root": img, **self._options}
@@ -130,7 +130,7 @@ class DerivedScanWriter(ImageWriter):
         scan = find_scan(**json.loads(self._meta[SOURCE_KEY]))
         hu = self._as_slices(scan)
         out = Path(filename)
-        if format_by_name(out) == "dicom" and len(scan.files) > 1:
+        if format_by_name(out) == "dicom" and len(scan.sources) > 1:
             out = out.with_suffix("")
         destination = Destination(out, overwrite=self._overwrite, keep_private=self._keep_private)
         # The transforms are unknown here, so only the pixels can tell this work from other work.

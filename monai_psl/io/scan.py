@@ -1,9 +1,8 @@
 """A scan: a flat run of slices that is read slab by slab."""
 
-import math
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,56 +10,29 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from monai_psl.errors import PslError, ScanError, UsageError
+from monai_psl.errors import UsageError
+from monai_psl.io.derivation import Derivation, Mark
 from monai_psl.io.encoding import Encoding, Scale
+from monai_psl.io.sources import SourceFile
 
 Domain = Literal["hu", "grey"]
 
-MAX_SIDE_PX = 16384
-MAX_VOXELS = 4096**2 * 20_000
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
 @dataclass(frozen=True)
-class Skip:
-    """A file that was not used, and why."""
+class Acquisition:
+    """How a scan was made, as far as its header says. Exposure values are means over its slices."""
 
-    path: Path
-    reason: str
-
-
-class NotEligible(ScanError):
-    """A sound file that holds nothing to denoise. It is skipped, which is no failure."""
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn whatever a parser or codec raises on a damaged file into one message that names it."""
-    try:
-        yield
-    except PslError:
-        raise
-    except MemoryError as error:
-        raise ScanError(f"{path.name} does not fit in memory") from error
-    except Exception as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise ScanError(f"{path.name} cannot be read: {error.strerror}") from error
-        raise damaged(path, " ".join(str(error).split())[:200] or type(error).__name__) from error
-
-
-def damaged(path: Path, detail: str) -> ScanError:
-    return ScanError(f"{path.name} is damaged ({detail}); export or copy it again")
-
-
-def printable(text: object) -> str:
-    """Text that cannot steer a terminal. File names may hold escape codes, and need not be valid text."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in str(text))
-
-
-def check_size(path: Path, shape: Sequence[int]) -> None:
-    """Refuse an absurd `shape`, which ends in rows and columns, before anything is allocated."""
-    if min(shape) < 1 or math.prod(shape[-2:]) > MAX_SIDE_PX**2 or math.prod(shape) > MAX_VOXELS:
-        raise damaged(path, f"its header claims {' x '.join(map(str, shape))} voxels")
+    manufacturer: str = ""
+    model: str = ""
+    kernel: str = ""
+    body_part: str = ""
+    thickness_mm: float | None = None
+    kvp: float | None = None
+    tube_current_ma: float | None = None
+    exposure_mas: float | None = None
+    ctdi_vol_mgy: float | None = None
 
 
 class Scan(ABC):
@@ -71,15 +43,16 @@ class Scan(ABC):
         shape: Slices, rows, columns.
         dtype: The type of the stored values.
         pixel_mm: The distance between rows, and between columns.
-        kernel: The reconstruction kernel, where the file names it.
+        has_spacing: False if the file gives none, and 1 mm stands in.
         stacks: Runs of slices that form one volume each, such as phases.
         positions_mm: Each slice's place along its stack's normal.
-        files: The source files.
-        root: The folder to which outputs' paths are relative.
-        searched: The file or folder that was given as input.
-        name: The scan's path under `root`; a DICOM series has its folder and `series-N`.
+        mark: What the file says, if monai-psl made it.
+        scale: The user's slope and intercept, which are part of the encoding.
+        searched: The input, or the folder that holds all inputs.
+        inputs: The real paths of all inputs, under which only results may be replaced.
+        name: The output's path under the output folder; a DICOM series has its folder and `series-N`.
+        renamed: Further outputs' paths, by role, where the usual one is another scan's.
         alone: Whether it was the only scan found, so that an output may be named as a file.
-        derived: What monai-psl did to make this scan, if it did.
     """
 
     format: str
@@ -87,16 +60,71 @@ class Scan(ABC):
     shape: tuple[int, int, int]
     dtype: np.dtype
     pixel_mm: tuple[float, float]
+    has_spacing: bool = True
     stacks: list[range]
     positions_mm: np.ndarray
-    kernel: str = ""
+    acquisition: Acquisition = Acquisition()
     series_number: int | None = None
-    files: tuple[Path, ...] = ()
-    root: Path = Path()
+    sources: Sequence[SourceFile] = ()
+    compressed: bool = False
+    mark: Mark | None = None
+    scale: Scale | None = None
     searched: Path = Path()
+    inputs: frozenset[str] = frozenset()
     name: Path = Path()
+    renamed: Mapping[str, Path] = {}
     alone: bool = True
-    derived: str | None = None
+    _digest: str | None = None
+
+    @property
+    def kernel(self) -> str:
+        return self.acquisition.kernel
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return tuple(source.path for source in self.sources)
+
+    @property
+    def file_names(self) -> list[str]:
+        """The outputs' paths under the output folder, in the scan's own format."""
+        return [source.name for source in self.sources[:1]]
+
+    @property
+    def source(self) -> Path:
+        """The file, or the folder of a series."""
+        return self.sources[0].path if self.sources else Path(self.label)
+
+    @property
+    def derived(self) -> str | None:
+        """What monai-psl did to make this scan, if it did."""
+        return self.mark.kind if self.mark else None
+
+    @property
+    def derivation(self) -> Derivation | None:
+        """The model, weights and level that the file records."""
+        return Derivation.recorded(self.mark) if self.mark else None
+
+    @property
+    def instance_numbers(self) -> list[int | None]:
+        return [None] * self.shape[0]
+
+    @property
+    def locations_mm(self) -> np.ndarray:
+        """As `positions_mm`, but in the patient's coordinates, as a viewer shows them."""
+        return self.positions_mm
+
+    def digest(self) -> str:
+        """The SHA-256 of the files' content, whatever their names, order and times."""
+        if self._digest is None:
+            parts = sorted(source.digest() for source in self.sources)
+            self._digest = hashlib.sha256(b"".join(parts)).hexdigest()
+        else:
+            for source in self.sources:
+                source.check_unchanged()
+        return self._digest
+
+    def check_values(self, *, scaled: bool) -> None:  # noqa: B027
+        """Raise `ScanError` if the header leaves it open whether this is CT in HU, and the pixels say no."""
 
     @abstractmethod
     def stored(self, start: int, stop: int) -> Sequence[np.ndarray]:
@@ -119,9 +147,10 @@ class Scan(ABC):
             out[...] = encoding.decode(stored) if mask_padding else encoding.rescale(stored)
         return slab
 
-    @abstractmethod
     def close(self) -> None:
-        """Drop whatever is cached. The scan can still be read."""
+        """Drop whatever is cached or unpacked. The scan can still be read."""
+        for source in self.sources[:1]:
+            source.release()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {'x'.join(map(str, self.shape))}>"
@@ -171,6 +200,3 @@ class ArrayScan(Scan):
     def affine(self) -> np.ndarray:
         steps_mm = np.diff(self.positions_mm[self.stacks[0]])
         return np.diag([*self.pixel_mm[::-1], np.median(steps_mm) if len(steps_mm) else 1.0, 1.0])
-
-    def close(self) -> None:
-        pass

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_psl.io.derivation import Mark
+from monai_psl.io.derivation import Mark, Record
 
 
 class Sink(ABC):
@@ -20,13 +20,12 @@ class Sink(ABC):
     targets: list[Path]
     sidecars: tuple[Path, ...] = ()
 
-    @staticmethod
     @abstractmethod
-    def mark_of(path: Path) -> Mark | None:
-        """The mark in an existing file of this format."""
+    def inspect(self, path: Path) -> tuple[Mark | None, bool]:
+        """The mark in an existing file of this format, and whether the file has its full length."""
 
     @abstractmethod
-    def open(self, drafts: list[Path], description: str) -> AbstractContextManager[None]:
+    def open(self, drafts: list[Path], record: Record) -> AbstractContextManager[None]:
         """Write to `drafts`: one for each target, then one for each sidecar."""
 
     @abstractmethod

@@ -61,14 +61,14 @@ def staged(
             drafts = [folder / f"{index}.partial" for index in range(len(targets))]
             yield drafts
             for draft in drafts if durable else ():
-                _sync(draft)
+                sync_to_disk(draft)
             with _turn(shared / _TURN):
                 if replace or not any(map(os.path.lexists, targets)):
                     _commit(drafts, targets, outdated() if outdated else targets)
-            if durable and sys.platform != "win32":
+            if durable:
                 for parent in {parent for target in targets for parent in target.absolute().parents}:
                     with suppress(OSError):  # not every folder above can be opened or synced
-                        _sync(parent)
+                        sync_to_disk(parent)
     finally:
         with suppress(OSError):  # only those that stayed empty go
             for parent in (shared, *made):
@@ -139,7 +139,10 @@ def _turn(path: Path) -> Iterator[None]:
             return
 
 
-def _sync(path: Path) -> None:
+def sync_to_disk(path: Path) -> None:
+    """Make a file's content, or the names in a folder, survive a power cut."""
+    if sys.platform == "win32" and path.is_dir():
+        return
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -11,11 +11,13 @@ import numpy as np
 
 from monai_psl.io.derivation import Mark
 from monai_psl.io.encoding import Encoding
-from monai_psl.io.scan import NotEligible, Scan, check_size, reading
-
-MAX_DEFLATE_RATIO = 1032
+from monai_psl.io.problems import NotEligible, check_size, reading
+from monai_psl.io.scan import LPS_TO_RAS, Scan
+from monai_psl.io.sink import Sink
+from monai_psl.io.sources import SourceFile
 
 _THIN_SLAB_SLICES = 16
+_CACHE_BYTES = 64 << 20
 _LOADING = Lock()  # a reader and a writer on two threads must not both load the volume
 
 
@@ -58,7 +60,7 @@ class VolumeScan(Scan):
 
     def __init__(
         self,
-        path: Path,
+        source: SourceFile,
         *,
         size: Sequence[int],
         spacing_mm: Sequence[float],
@@ -70,19 +72,21 @@ class VolumeScan(Scan):
     ) -> None:
         if dtype.kind not in "iuf" or dtype.itemsize > 8 or len(size) < 2:
             raise NotEligible("not an image with one real number for each voxel")
-        self.path, self.files, self.dtype, self.mark = path, (path,), dtype, mark
-        self.derived = mark.kind if mark else None
+        self.path, self.sources, self.name = source.path, (source,), Path(source.name)
+        self.dtype, self.mark = dtype, mark
         self.size = (*map(int, size), 1)[:3]
-        spacing_mm = [float(mm) if 0 < mm < math.inf else 1.0 for mm in (*spacing_mm, 1.0)[:3]]
+        known = [float(mm) if 0 < mm < math.inf else None for mm in (*spacing_mm, 0.0, 0.0, 0.0)[:3]]
+        self.has_spacing = all(mm or length == 1 for mm, length in zip(known, self.size, strict=True))
+        spacing_mm = [mm or 1.0 for mm in known]
         across = slice_axis(self.size, spacing_mm, affine) if across is None else across
         self.axes = (*(axis for axis in range(3) if axis != across), across)
         columns, rows, depth = (self.size[axis] for axis in self.axes)
-        check_size(path, (*map(int, size[3:]), depth, rows, columns))
+        check_size(self.path, (*map(int, size[3:]), depth, rows, columns))
         self.depth, self.volumes = depth, math.prod(map(int, size[3:]))
         self.shape = (self.volumes * depth, rows, columns)
         self.pixel_mm = (spacing_mm[self.axes[1]], spacing_mm[self.axes[0]])
         self._step_mm, self._affine, self._encoding = spacing_mm[across], affine, encoding
-        self._loaded: tuple[int, np.ndarray] | None = None
+        self._loaded: dict[int, np.ndarray] = {}
 
     def lay_out(self) -> None:
         """Make the per-slice tables, once the file is known to hold what its header claims."""
@@ -93,17 +97,22 @@ class VolumeScan(Scan):
     def load(self, volume: int) -> np.ndarray:
         """One volume's stored values, slowest axis first."""
 
+    @abstractmethod
+    def sink(self, target: Path, data: Path | None) -> Sink:
+        """Writes this format. `data` is for the voxels, if the target's name makes it a header alone."""
+
+    @property
+    def locations_mm(self) -> np.ndarray:
+        step, origin = (LPS_TO_RAS @ self.affine())[:3, 2:].T
+        along = np.abs(step).argmax()
+        return origin[along] + step[along] * (np.arange(self.shape[0]) % self.depth)
+
     def as_slices(self, volume: np.ndarray) -> np.ndarray:
         """A view of a volume in the file's order as `[slices, rows, columns]`."""
         return volume.transpose([2 - axis for axis in self.axes[::-1]])
 
     def stored(self, start: int, stop: int) -> Sequence[np.ndarray]:
         return [self._volume(index // self.depth)[index % self.depth] for index in range(start, stop)]
-
-    def chunks(self) -> Iterator[np.ndarray]:
-        """All values in pieces, for a look that may stop early."""
-        for index in range(self.shape[0]):
-            yield self._encoding.rescale(self.stored(index, index + 1)[0]).ravel()
 
     def encoding(self, index: int) -> Encoding:
         return self._encoding
@@ -112,14 +121,18 @@ class VolumeScan(Scan):
         return self._affine[:, [*self.axes, 3]]
 
     def close(self) -> None:
-        self._loaded = None
+        super().close()
+        self._loaded = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_loaded": None}
+        return {**self.__dict__, "_loaded": {}}
 
     def _volume(self, volume: int) -> np.ndarray:
-        with _LOADING, reading(self.path):
-            if self._loaded is None or self._loaded[0] != volume:
-                self._loaded = None  # free the last one first
-                self._loaded = (volume, self.as_slices(self.load(volume)))
-            return self._loaded[1]
+        """The last few stay, as a writer follows behind the reader and gzip is slow to go back."""
+        with _LOADING:
+            if volume not in self._loaded:
+                if len(self._loaded) >= max(2, _CACHE_BYTES // (math.prod(self.size) * self.dtype.itemsize)):
+                    del self._loaded[next(iter(self._loaded))]
+                with reading(self.path):
+                    self._loaded[volume] = self.as_slices(self.load(volume))
+            return self._loaded[volume]

@@ -1,34 +1,39 @@
 """Write a scan's result: where it goes, what it may replace, and the slabs on their way there."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from monai_psl.errors import ScanError, UsageError
-from monai_psl.io.derivation import Derivation, Mark
-from monai_psl.io.dicom.scan import DicomScan
-from monai_psl.io.dicom.sink import DicomSink
-from monai_psl.io.itk_formats import ItkScan, ItkSink
-from monai_psl.io.nifti import NiftiSink
-from monai_psl.io.pictures import PictureScan, PictureSink
-from monai_psl.io.scan import ArrayScan, Scan, reading
+from monai_psl.io.derivation import Derivation, Mark, Record
+from monai_psl.io.naming import UNCERTAINTY_FOLDER, companions
+from monai_psl.io.problems import reading
+from monai_psl.io.scan import ArrayScan, Scan
 from monai_psl.io.sink import Sink
 from monai_psl.io.staging import staged
-from monai_psl.io.suffixes import format_by_name, split_suffix
+from monai_psl.io.suffixes import format_by_name
+from monai_psl.io.volume import VolumeScan
+from monai_psl.io.walking import real_place
 
 
 @dataclass(frozen=True)
 class Destination:
-    """Where outputs go. `out` is a folder, or the output file's name if there is only one scan."""
+    """Where outputs go. `out` is a folder, or the output file's name if there is only one scan.
+
+    Attributes:
+        durable: A scan counts as written only once it would survive a power cut.
+    """
 
     out: Path | str
     format: Literal["nifti"] | None = None
     overwrite: bool = False
     keep_private: bool = False
+    durable: bool = False
 
     def __post_init__(self) -> None:
         if self.format not in (None, "nifti"):
@@ -36,11 +41,15 @@ class Destination:
 
 
 class ScanWriter:
-    """Takes consecutive slabs of float32 HU. Where `scan.read` gave NaN, the source's values return."""
+    """Takes consecutive slabs of float32 HU. Where `scan.read` gave NaN, the source's values return.
+
+    Attributes:
+        changed: Whether any stored value so far differs from the source's.
+    """
 
     def __init__(self, scan: Scan, put: Callable[[int, np.ndarray], None], uncertainty: bool) -> None:
         self._scan, self._put, self._uncertainty = scan, put, uncertainty
-        self.written = 0
+        self.written, self.changed = 0, False
 
     def write(self, slab: np.ndarray) -> None:
         scan, slab = self._scan, np.asarray(slab, np.float32)
@@ -54,7 +63,9 @@ class ScanWriter:
                     index, np.where(np.isnan(encoding.decode(source)) | np.isnan(hu), np.float32(0), hu)
                 )
             else:
-                self._put(index, encoding.encode(hu, source))
+                stored = encoding.encode(hu, source)
+                self.changed = self.changed or not np.array_equal(stored, source, equal_nan=True)
+                self._put(index, stored)
         self.written = stop
 
     def check_complete(self) -> None:
@@ -81,11 +92,14 @@ def open_writer(scan: Scan, destination: Destination | None, derivation: Derivat
         raise UsageError("a scan from files needs a destination")
     try:
         sink = _sink(scan, destination, derivation)
-        mark = derivation.mark(scan, keep_private=destination.keep_private)
-        _check_may_write(scan, sink, mark, destination.overwrite)
-        if isinstance(scan, DicomScan):
-            scan.keep_recent()
-        with staged([*sink.targets, *sink.sidecars]) as drafts, sink.open(drafts, derivation.describe(mark)):
+        record = Record.of(derivation, scan, keep_private=destination.keep_private)
+
+        def outdated() -> list[Path]:
+            return _outdated(scan, sink, record.mark, destination.overwrite)
+
+        outdated()  # now, to fail before the work, and again at the end, when another run may have written
+        staging = staged([*sink.targets, *sink.sidecars], durable=destination.durable, outdated=outdated)
+        with staging as drafts, sink.open(drafts, record):
             writer = ScanWriter(scan, sink.put, uncertainty)
             yield writer
             writer.check_complete()
@@ -96,14 +110,16 @@ def open_writer(scan: Scan, destination: Destination | None, derivation: Derivat
 
 
 def is_written(scan: Scan, destination: Destination | None, derivation: Derivation) -> bool:
-    """Whether this very work on these very files is already there in full, and is not to be redone."""
+    """Whether this very work on this very content is already there in full, and is not to be redone."""
     if isinstance(scan, ArrayScan) or destination is None or destination.overwrite:
         return False
     with suppress(ScanError, OSError):  # `open_writer` will say what is wrong
         sink = _sink(scan, destination, derivation)
-        mark = derivation.mark(scan, keep_private=destination.keep_private)
-        marked = all(_mark_of(sink, target) == mark for target in sink.targets)
-        return marked and all(sidecar.exists() for sidecar in sink.sidecars)
+        if all(path.exists() for path in (*sink.targets, *sink.sidecars)):
+            mark = derivation.mark(scan, keep_private=destination.keep_private)
+            found = [_inspect(sink, target) for target in sink.targets]
+            records = {each and each.details for each, _ in found}  # two, if a kill came between two machines
+            return set(found) == {(mark, True)} and len(records) == 1
     return False
 
 
@@ -114,57 +130,81 @@ def output_paths(scan: Scan, destination: Destination, derivation: Derivation) -
 
 
 def _sink(scan: Scan, destination: Destination, derivation: Derivation) -> Sink:
-    out, uncertainty = Path(destination.out), derivation.kind == "uncertainty"
+    out = Path(os.path.expanduser(destination.out))  # noqa: PTH111
+    uncertainty = derivation.kind == "uncertainty"
     named = None if out.is_dir() else format_by_name(out)
     wanted = destination.format or named or scan.format
     if named and not scan.alone:
         raise UsageError(f"{out} names one file, but there are several scans; give a folder")
     if wanted not in ("nifti", scan.format) or named not in (None, wanted):
         raise UsageError(f"{out} cannot be written from {scan.format} input; give a folder or a NIfTI name")
-
-    if isinstance(scan, DicomScan) and wanted == "dicom":
-        if named and len(scan.files) > 1:
-            raise UsageError(f"{out} names one file, but the series has {len(scan.files)}; give a folder")
-        targets = [out] if named else [out / file.relative_to(scan.root) for file in scan.files]
-        if not uncertainty:
-            return DicomSink(scan, targets, derivation.kind, keep_private=destination.keep_private)
-        if not scan.is_regular():
-            targets = [target.parent / "uncertainty" / target.name for target in targets]
-            return DicomSink(scan, targets, derivation.kind, keep_private=destination.keep_private)
+    if wanted == "dicom" and (sink := _dicom_sink(scan, out, bool(named), uncertainty, destination)):
+        return sink
 
     target = out if named else out / scan.name
-    stem, suffix = split_suffix(target.name)
-    if uncertainty or (wanted != scan.format and not named):
-        # Other formats' suffixes stay in the name, so that ct.nrrd and ct.mha do not meet in one output.
-        stem, suffix = (stem, suffix) if format_by_name(target) == "nifti" else (target.name, ".nii.gz")
-        target = target.with_name(f"{stem}{'_uncertainty' * uncertainty}{suffix}")
-    if uncertainty or wanted == "nifti":
-        with reading(scan.files[0]):  # nibabel refuses impossible geometry
-            return NiftiSink(scan, target, uncertainty=uncertainty)
-    if isinstance(scan, ItkScan):
-        return ItkSink(scan, target)
-    assert isinstance(scan, PictureScan)
-    return PictureSink(scan, target)
+    others = companions(scan, target)
+    if not named:
+        others |= {role: out / name for role, name in scan.renamed.items()}
+    if uncertainty or wanted != scan.format:
+        from monai_psl.io.nifti import NiftiSink
+
+        with reading(scan.source):  # nibabel refuses impossible geometry
+            return NiftiSink(scan, others["uncertainty" if uncertainty else "nifti"], uncertainty=uncertainty)
+    assert isinstance(scan, VolumeScan)
+    return scan.sink(target, others.get("data"))
 
 
-def _mark_of(sink: Sink, path: Path) -> Mark | None:
+def _dicom_sink(
+    scan: Any, out: Path, named: bool, uncertainty: bool, destination: Destination
+) -> Sink | None:
+    """None for uncertainty that NIfTI can hold."""
+    from monai_psl.io.dicom.sink import DicomSink
+
+    if named and len(scan.sources) > 1:
+        raise UsageError(f"{out} names one file, but the series has {len(scan.sources)}; give a folder")
+    if uncertainty and scan.is_regular():
+        return None
+    targets = [out] if named else [out / name for name in scan.file_names]
+    if uncertainty:
+        home = out.parent if named else out / scan.name.parent
+        folder = home / scan.renamed.get("folder", Path(UNCERTAINTY_FOLDER)).name
+        targets = [folder / target.relative_to(home) for target in targets]
+    return DicomSink(scan, targets, keep_private=destination.keep_private)
+
+
+def _inspect(sink: Sink, path: Path) -> tuple[Mark | None, bool]:
     with suppress(ScanError), reading(path):
-        return sink.mark_of(path)
-    return None
+        return sink.inspect(path)
+    return None, False
 
 
-def _check_may_write(scan: Scan, sink: Sink, mark: Mark, overwrite: bool) -> None:
-    existing = [path for path in (*sink.targets, *sink.sidecars) if path.exists()]
-    if not existing:
-        return
-    sources = {(state.st_dev, state.st_ino) for state in (file.stat() for file in scan.files)}
-    searched = scan.searched.resolve()
+def _outdated(scan: Scan, sink: Sink, mark: Mark, overwrite: bool) -> list[Path]:
+    """The existing files that hold something else. Raises unless they may be replaced."""
+    existing = [path for path in (*sink.targets, *sink.sidecars) if os.path.lexists(path)]
+    sources = set(map(_file_identity, scan.files)) - {None} if existing else set()
+    outdated = []
     for path in existing:
-        found, state = _mark_of(sink, sink.targets[0] if path in sink.sidecars else path), path.stat()
-        among_inputs = (path.parent.resolve() / path.name).is_relative_to(searched)
-        if (state.st_dev, state.st_ino) in sources or (among_inputs and not (found and found.is_result)):
+        header = sink.targets[0] if path in sink.sidecars else path
+        # A second look, as another run may replace the file during the first.
+        found = _inspect(sink, header)[0] or _inspect(sink, header)[0]
+        place = Path(real_place(path))
+        among_inputs = not scan.inputs.isdisjoint(map(str, (place, *place.parents)))
+        if _file_identity(path) in sources or (among_inputs and not (found and found.is_result)):
             raise ScanError(f"{path} is an input, which is never overwritten; choose another output")
         if path.is_dir():
             raise ScanError(f"{path} is a folder; choose another output")
-        if found != mark and not overwrite:  # the same mark is what a killed run left
-            raise ScanError(f"{path} exists; choose another output, or replace it with --overwrite")
+        if found != mark:  # the same mark is from a killed run, or from one that does the same work
+            if not overwrite:
+                whose = ", made from another source or with other settings" if found else ""
+                raise ScanError(
+                    f"{path} exists{whose}; choose another output, or replace it with --overwrite"
+                )
+            outdated.append(path)
+    return outdated
+
+
+def _file_identity(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        state = path.stat()
+        return state.st_dev, state.st_ino
+    return None

@@ -11,7 +11,8 @@ from monai_psl.io import find_scans
 from monai_psl.io.dicom.elements import integer, numbers, raw, text
 from monai_psl.io.dicom.files import open_dicom
 from monai_psl.io.dicom.instance import frame_macros, sop_identity
-from monai_psl.io.scan import reading
+from monai_psl.io.problems import reading
+from monai_psl.io.sources import DiskFile
 from monai_psl.node.rules import Traits
 
 _MAX_TEXT = 256
@@ -35,7 +36,7 @@ class Header:
     @classmethod
     def read(cls, path: Path, sender: str = "") -> "Header":
         """Raises `ScanError` if the file is too damaged to tell its series."""
-        with reading(path), open_dicom(path) as (dataset, _):
+        with reading(path), open_dicom(DiskFile(path)) as (dataset, _):
             macro, number = frame_macros(dataset)[0], integer(dataset, "SeriesNumber")
             series = key_of(
                 raw(dataset, "PatientID"),
@@ -73,7 +74,7 @@ def reason_to_ignore(path: Path) -> str:
     if found.skipped and not found.failed:
         return found.skipped[0].reason
     if found.scans and not found.scans[0].derived:
-        with reading(path), open_dicom(path) as (dataset, _):
+        with reading(path), open_dicom(DiskFile(path)) as (dataset, _):
             if text(dataset, "Manufacturer") == "monai-psl":  # an anonymiser has removed our mark
                 return "made by monai-psl"
     return ""

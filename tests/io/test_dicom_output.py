@@ -75,13 +75,6 @@ def test_private_tags_are_dropped_at_every_depth_unless_kept(pair, tmp_path):
     assert [element.value for element in kept.iterall() if element.is_private] == ["ACME", "secret"] * 2
 
 
-def test_two_runs_share_no_uid(tmp_path):
-    series(tmp_path / "in")
-    outputs = [pydicom.dcmread(path) for out in "ab" for path in process(tmp_path / "in", tmp_path / out)]
-    assert len({output.SOPInstanceUID for output in outputs}) == 8
-    assert len({output.SeriesInstanceUID for output in outputs}) == 2
-
-
 def test_new_series_numbers_collide_with_none_in_the_study(tmp_path):
     for folder, number in (("a", 1), ("b", 1), ("c", 10001)):
         series(tmp_path / "in" / folder, body(1), SeriesNumber=number, StudyInstanceUID="1.2.3")
@@ -105,7 +98,7 @@ def test_names_come_back_in_their_character_set(tmp_path, syntax, character_set,
     source.save_as(path)
     output = pydicom.dcmread(process(path, tmp_path / "out")[0])
     assert output.PatientName == name
-    assert set(output.SeriesDescription.removeprefix("[Denoised] ")) == {word}
+    assert set(output.SeriesDescription.split()[1]) == {word, "*"}
 
 
 def test_enhanced_frames_are_read_by_position_and_written_in_their_own_order(tmp_path):

@@ -1,5 +1,3 @@
-import sys
-
 import itk
 import nibabel as nib
 import numpy as np
@@ -83,12 +81,6 @@ def test_a_full_disk_leaves_no_itk_file(tmp_path, name, compressed):
     with disk_full(), pytest.raises(ScanError, match="cannot write to"):
         process(path, tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-def test_without_itk_the_extra_is_named(tmp_path, monkeypatch):
-    path = save_itk(tmp_path / "ct.nrrd", body())
-    monkeypatch.setitem(sys.modules, "itk", None)
-    assert "monai-psl[itk]" in find_scans(path).failed[0].reason
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,15 @@ from pydicom.pixels.utils import get_j2k_parameters
 
 _END_OF_IMAGE = b"\xff\xd9"
 _JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
-
-LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_START_OF_SCAN = 0xDA
+_CODING_STYLE = 0x52
+_REVERSIBLE_JPEG_2000 = (
+    uid.JPEG2000Lossless,
+    uid.JPEG2000MCLossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+)
 
 
 def _check_codestream(data: bytes, claimed: tuple[int, ...], shape: tuple[int, int]) -> None:
@@ -21,12 +28,30 @@ def _check_codestream(data: bytes, claimed: tuple[int, ...], shape: tuple[int, i
         raise ValueError("its compressed image is cut short")  # decoders would fill in the rest
 
 
-def _jpeg_size(data: bytes) -> tuple[int, ...]:
-    position = 2
-    while data[position + 1] not in _JPEG_FRAME_MARKERS:
+def _find_marker(data: bytes, markers: tuple[int, ...], position: int = 2) -> int:
+    while data[position + 1] not in markers:
         is_fill = data[position + 1] == 0xFF
         position += 1 if is_fill else 2 + int.from_bytes(data[position + 2 : position + 4])
-    return struct.unpack_from(">HHB", data, position + 5)
+    return position
+
+
+def _jpeg_size(data: bytes) -> tuple[int, ...]:
+    return struct.unpack_from(">HHB", data, _find_marker(data, _JPEG_FRAME_MARKERS) + 5)
+
+
+def lossy_method(syntax: str, data: bytes, *, declared_lossless: bool) -> str | None:
+    """The LossyImageCompressionMethod of a frame that has, or may have, lost something."""
+    if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit):
+        return "ISO_10918_1"
+    if syntax in uid.JPEGLSTransferSyntaxes:
+        near = data[_find_marker(data, (_START_OF_SCAN,)) + 7]
+        return "ISO_14495_1" if near else None
+    if syntax in uid.JPEG2000TransferSyntaxes:
+        is_reversible = data[_find_marker(data, (_CODING_STYLE,), data.index(_JPEG_2000_START) + 2) + 13]
+        # A reversible stream that was cut to a bit rate cannot be told from a whole one.
+        if not is_reversible or not (declared_lossless or syntax in _REVERSIBLE_JPEG_2000):
+            return "ISO_15444_15" if syntax.startswith("1.2.840.10008.1.2.4.20") else "ISO_15444_1"
+    return None
 
 
 def _jpeg(data: bytes, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
@@ -41,7 +66,7 @@ def _jpeg_ls(data: bytes, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray
 
 def _jpeg_2000(data: bytes, shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
     right, bottom, left, top, components = struct.unpack_from(
-        ">4L16xH", data, data.index(b"\xff\x4f\xff\x51") + 8
+        ">4L16xH", data, data.index(_JPEG_2000_START) + 8
     )
     _check_codestream(data, (bottom - top, right - left, components), shape)
     values = imagecodecs.jpeg2k_decode(data)

@@ -60,6 +60,11 @@ def text(dataset: Dataset, keyword: str) -> str:
     return raw(dataset, keyword).decode("latin-1")
 
 
+def shown(value: bytes) -> str:
+    """A name of equipment or a method, fit to print."""
+    return "".join(filter(str.isprintable, value[:64].decode("latin-1")))
+
+
 def numbers(dataset: Dataset, keyword: str) -> tuple[float, ...]:
     """A numeric element's values; none if it is absent or does not hold finite numbers."""
     found = dataset.get_item(tag(keyword), keep_deferred=True)
@@ -123,17 +128,17 @@ def _sequence(encoded_items: Iterable[bytes]) -> bytes:
     return b"".join(struct.pack("<HHL", 0xFFFE, 0xE000, len(item)) + item for item in encoded_items)
 
 
-def change(**values: str | bytes | int | list[bytes] | None) -> Changes:
+def change(**values: str | bytes | float | list[bytes] | None) -> Changes:
     """Encode elements by keyword. A list holds encoded items, and None drops the element."""
     changes = {}
     for keyword, value in values.items():
         number = int(tag(keyword))
-        vr = _standard_vr(number)
+        vr = _standard_vr(number)[:2]  # of "US or SS", the first
         if isinstance(value, list):
             value = _sequence(value)
-        elif isinstance(value, int) and vr in _BINARY:
+        elif isinstance(value, int | float) and vr in _BINARY:
             value = struct.pack("<" + _BINARY[vr], value)
-        elif isinstance(value, str | int):
+        elif isinstance(value, str | int | float):
             value = str(value).encode("latin-1")
         changes[number] = b"" if value is None else _element(number, vr, value)
     return changes
@@ -143,7 +148,7 @@ def join(changes: Mapping[int, bytes]) -> bytes:
     return b"".join(changes[number] for number in sorted(changes))
 
 
-def item(**values: str | bytes | int | list[bytes] | None) -> bytes:
+def item(**values: str | bytes | float | list[bytes] | None) -> bytes:
     """A new sequence item."""
     return join(change(**values))
 

@@ -6,11 +6,12 @@ from pydicom import uid
 from pydicom.dataset import Dataset
 
 from monai_psl.io.dicom.elements import integer, text
-from monai_psl.io.scan import NotEligible
+from monai_psl.io.problems import NotEligible
 
 MULTI_FRAME_CLASSES = (uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage)
 CT_CLASSES = (uid.CTImageStorage, *MULTI_FRAME_CLASSES)
 
+_CONE_BEAM_CLASSES = (uid.XRay3DAngiographicImageStorage, uid.XRay3DCraniofacialImageStorage)
 _LOCALIZERS = {"LOCALIZER", "SCOUT", "TOPOGRAM", "SURVIEW", "SCANOGRAM"}
 _CAPTURES = {"SCREEN SAVE", "SCREEN_SAVE", "CT_SOM5 PROT", "DOSE_INFO", "DOSE REPORT"}
 _MAP = re.compile(
@@ -35,6 +36,10 @@ def check_class(dataset: Dataset, sop_class: str) -> None:
         return
     if name != sop_class and "Image" not in name:
         raise NotEligible(f"not an image ({name})")
+    is_volume = modality == "CT" and (integer(dataset, "NumberOfFrames") or 1) > 1
+    if sop_class in _CONE_BEAM_CLASSES or (is_volume and sop_class):
+        known = name if name != sop_class else "a private class"
+        raise NotEligible(f"not supported ({known}); export it as CT Image, or convert it to NIfTI")
     if modality != "CT":
         raise NotEligible(f"not CT (modality {modality if modality.isalnum() else 'not given'})")
     if sop_class:

@@ -1,51 +1,60 @@
 """Open a DICOM file, and find each frame's bytes in it."""
 
-import mmap
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+from isal import isal_zlib
 from pydicom import uid
 from pydicom.dataset import FileDataset
 from pydicom.filereader import read_partial
 
 from monai_psl import __version__
 from monai_psl.io.dicom.elements import item, text
-from monai_psl.io.scan import damaged
+from monai_psl.io.problems import check_expansion, damaged
+from monai_psl.io.sources import SourceFile
+from monai_psl.io.streams import ShortReads
 
 Spans = tuple[tuple[int, int], ...]
 """Offset and length of each piece of one frame."""
 
 IMPLEMENTATION_UID = "2.25.203187461930550412756408139476512098371"
 
+_MAX_ELEMENT_BYTES = 256 << 20
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _CODESTREAM_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff")
 
 
-def looks_like_dicom(start: bytes) -> bool:
-    """True for the standard preamble, and for a bare data set that starts as CT images do."""
-    if start[128:132] == b"DICM":
-        return True
-    if len(start) < 8 or start[:2] not in (b"\2\0", b"\x08\0"):
-        return False
-    element, length = struct.unpack_from("<HL", start, 2)
-    return element <= 0x18 and (
-        start[4:6] in (b"UL", b"OB", b"CS", b"UI", b"DA") or length in range(2, 128, 2)
-    )
+class _Guarded(ShortReads):
+    """pydicom reads to the end only to inflate a deflated file, which it does with no limit."""
+
+    def __init__(self, source: SourceFile, stream: IO[bytes]) -> None:
+        super().__init__(stream, min(source.size, _MAX_ELEMENT_BYTES))
+        self._source = source
+
+    def read(self, size: int = -1) -> bytes:
+        if size >= 0:
+            return self._read(size if size <= self._most_bytes else self._most_bytes)
+        packed, inflater, unpacked_bytes = self._read(), isal_zlib.decompressobj(-15), 0
+        for start in range(0, len(packed), 4096):
+            unpacked_bytes += len(inflater.decompress(packed[start : start + 4096]))
+            check_expansion(self._source.path, self._source.size, unpacked_bytes)
+        return packed
 
 
 @contextmanager
-def open_dicom(path: Path) -> Iterator[tuple[FileDataset, Any]]:
+def open_dicom(source: SourceFile) -> Iterator[tuple[FileDataset, Any]]:
     """The header, and a stream that stands at the pixel data."""
-    # A mapped file never allocates more than it holds, whatever a damaged length says.
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
-        source: Any = mapped
-        dataset = read_partial(
-            source, lambda tag, vr, length: int(tag) >> 16 == 0x7FE0 and tag.element > 3, force=True
-        )
+    with source.open() as stream:
+        guarded: Any = _Guarded(source, stream)
+        dataset = read_partial(guarded, _at_pixels, force=True)
         yield dataset, dataset.buffer  # which is the inflated data set if the file is deflated
+
+
+def _at_pixels(tag: int, vr: str | None, length: int) -> bool:
+    return tag >> 16 == 0x7FE0 and tag & 0xFFFF > 3
 
 
 def transfer_syntax(dataset: FileDataset) -> str:
@@ -62,13 +71,12 @@ def at_end(stream: Any) -> bool:
 
 
 def locate_frames(
-    path: Path, stream: Any, frames: int, frame_bytes: int, big_endian: bool
+    source: SourceFile, stream: Any, frames: int, frame_bytes: int, big_endian: bool
 ) -> tuple[list[Spans], bool]:
     """Where each frame is, and whether they are compressed. Raises if the file is too short for them."""
-    start = stream.tell()
+    path, start = source.path, stream.tell()
     header = stream.read(12)
-    stream.seek(0, 2)
-    end = stream.tell()
+    end = source.size if isinstance(stream, _Guarded) else stream.seek(0, 2)
     explicit = header[4:6] in (b"OB", b"OW", b"UN")
     (length,) = struct.unpack_from(">L" if big_endian else "<L", header, 8 if explicit else 4)
     start += 12 if explicit else 8

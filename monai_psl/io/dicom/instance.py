@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydicom import uid
@@ -13,10 +14,11 @@ from pydicom.dataset import Dataset, FileDataset
 from monai_psl.errors import ScanError
 from monai_psl.io.calibration import SCALE_CURE
 from monai_psl.io.dicom import codecs, eligibility
-from monai_psl.io.dicom.elements import integer, items, numbers, raw, text
+from monai_psl.io.dicom.elements import integer, items, numbers, raw, shown, tag, text
 from monai_psl.io.dicom.files import Spans, at_end, locate_frames, open_dicom, transfer_syntax
 from monai_psl.io.encoding import Encoding, Scale
-from monai_psl.io.scan import check_size, damaged, reading
+from monai_psl.io.problems import check_size, damaged, reading, without_warnings
+from monai_psl.io.sources import SourceFile
 
 Macros = Callable[[str], Dataset]
 """Gives the data set that holds a functional group's attributes for one frame."""
@@ -30,13 +32,27 @@ _PHASE_ATTRIBUTES = (
     ("PixelMeasuresSequence", "SliceThickness"),
     ("CTReconstructionSequence", "ConvolutionKernel"),
 )
+_EXPOSURE_ATTRIBUTES = (
+    ("CTXRayDetailsSequence", "KVP"),
+    ("CTExposureSequence", "XRayTubeCurrentInmA", "XRayTubeCurrent"),
+    ("CTExposureSequence", "ExposureInmAs", "Exposure"),
+    ("CTExposureSequence", "CTDIvol"),
+)
+
+_Value = TypeVar("_Value")
+
+
+@lru_cache(maxsize=1024)
+def _shared(value: _Value) -> _Value:
+    """One object for the many slices that have an equal value."""
+    return value
 
 
 @dataclass(frozen=True, slots=True)
 class Instance:
-    """One file."""
+    """One file. `may_be_raw` if its scale has no room for air, and it does not say that it is in HU."""
 
-    path: Path
+    source: SourceFile
     sop_class: str
     sop_instance: str
     syntax: str
@@ -44,35 +60,52 @@ class Instance:
     shape: tuple[int, int]
     dtype: np.dtype
     frame_count: int
+    may_be_raw: bool
+
+    @property
+    def path(self) -> Path:
+        return self.source.path
+
+    @property
+    def is_deflated(self) -> bool:
+        return self.syntax == uid.DeflatedExplicitVRLittleEndian
+
+    def inflated(self) -> bytes:
+        with reading(self.path), without_warnings, open_dicom(self.source) as (_, stream):
+            stream.seek(0)
+            return stream.read()
 
 
 @dataclass(frozen=True, slots=True)
 class Frame:
-    """One slice. `phase` holds the attributes that may tell apart slices at one position."""
+    """One slice.
+
+    Attributes:
+        phase: The values that may tell apart slices at one position.
+        exposure: kVp, mA, mAs and CTDIvol; NaN where the header has none.
+    """
 
     instance: Instance
     index: int
     spans: Spans
     encoding: Encoding
     pixel_mm: tuple[float, ...]
+    has_spacing: bool
     orientation: tuple[float, ...]
     position: tuple[float, ...]
-    thickness_mm: float
+    thickness_mm: float | None
+    step_mm: float
     kernel: str
+    exposure: tuple[float, ...]
     phase: tuple[bytes, ...]
     number: int | None
     time: bytes
 
-    def read(self) -> np.ndarray:
-        """The stored values."""
+    def read(self, inflated: bytes | None = None) -> np.ndarray:
+        """The stored values. `inflated` saves inflating a deflated file again."""
         instance = self.instance
         with reading(instance.path):
-            if instance.syntax == uid.DeflatedExplicitVRLittleEndian:
-                with open_dicom(instance.path) as (_, stream):
-                    data = self._bytes(stream)
-            else:
-                with instance.path.open("rb") as stream:
-                    data = self._bytes(stream)
+            data = self.data(inflated)
             if instance.compressed:
                 values = codecs.DECODERS[instance.syntax](data, instance.shape, instance.dtype)
             else:
@@ -81,11 +114,16 @@ class Frame:
             values = values.reshape(instance.shape).astype(instance.dtype, copy=False)
             return codecs.keep_bits(values, self.encoding.bits or 0)
 
-    def _bytes(self, stream: Any) -> bytes:
+    def data(self, inflated: bytes | None = None) -> bytes:
+        """The bytes that the file has for it."""
+        if self.instance.is_deflated:
+            whole = inflated or self.instance.inflated()
+            return b"".join(whole[offset : offset + length] for offset, length in self.spans)
         pieces = []
-        for offset, length in self.spans:
-            stream.seek(offset)
-            pieces.append(stream.read(length))
+        with self.instance.source.open() as stream:
+            for offset, length in self.spans:
+                stream.seek(offset)
+                pieces.append(stream.read(length))
         return b"".join(pieces)
 
 
@@ -116,16 +154,18 @@ def frame_macros(dataset: Dataset) -> list[Macros]:
     return [macros_of(groups) for groups in per_frame] or [lambda keyword: dataset]
 
 
-def read_frames(path: Path, dataset: FileDataset, stream: Any, scale: Scale | None) -> list[Frame]:
+def read_frames(source: SourceFile, dataset: FileDataset, stream: Any, scale: Scale | None) -> list[Frame]:
     """The frames of a CT image. Raises `NotEligible` if they are no slices in HU."""
+    path = source.path
     if at_end(stream):
         raise damaged(path, "cut short: it has no pixel data")
-    macros = frame_macros(dataset)
+    macros, says_hu = frame_macros(dataset), False
     eligibility.check_pixels(dataset)
     for macro in macros:
         frame_type = text(macro("CTImageFrameTypeSequence"), "FrameType")
         rescale_type = text(macro("PixelValueTransformationSequence"), "RescaleType")
         eligibility.check_content(f"{text(dataset, 'ImageType')}\\{frame_type}", rescale_type)
+        says_hu |= eligibility.says_hu(rescale_type)
 
     rows, columns, allocated = (integer(dataset, name) for name in ("Rows", "Columns", "BitsAllocated"))
     if rows is None or columns is None or allocated is None:
@@ -137,12 +177,12 @@ def read_frames(path: Path, dataset: FileDataset, stream: Any, scale: Scale | No
     if integer(dataset, "HighBit") not in (None, bits - 1):
         raise damaged(path, "its HighBit is not one less than its BitsStored")
     dtype = np.dtype(f"<{'i' if integer(dataset, 'PixelRepresentation') else 'u'}{allocated // 8}")
-    if count != len(macros):
+    if count != len(macros) and has_functional_groups(dataset):
         raise damaged(path, f"it claims {count} frames and describes {len(macros)}")
 
     syntax = transfer_syntax(dataset)
     spans, compressed = locate_frames(
-        path, stream, count, rows * columns * dtype.itemsize, syntax == uid.ExplicitVRBigEndian
+        source, stream, count, rows * columns * dtype.itemsize, syntax == uid.ExplicitVRBigEndian
     )
     if compressed and syntax not in codecs.DECODERS:
         raise ScanError(
@@ -151,13 +191,40 @@ def read_frames(path: Path, dataset: FileDataset, stream: Any, scale: Scale | No
         )
     sop_class, sop_instance = sop_identity(dataset)
     default_class = uid.CTImageStorage if count == 1 else uid.EnhancedCTImageStorage
-    instance = Instance(
-        path, sop_class or default_class, sop_instance, syntax, compressed, (rows, columns), dtype, count
-    )
     padding = _declared_padding(dataset, dtype)
+    encodings = [_shared(_encoding(path, macro, dtype, bits, padding, scale)) for macro in macros]
+    has_no_air = dtype.kind == "u" and encodings[0].slope > 0 and encodings[0].intercept >= 0
+    instance = Instance(
+        source,
+        _shared(sop_class or default_class),
+        sop_instance,
+        _shared(syntax),
+        compressed,
+        _shared((rows, columns)),
+        dtype,
+        count,
+        may_be_raw=has_no_air and not says_hu,
+    )
+    frames = [
+        _frame(instance, index, spans[index], macro, encodings[index]) for index, macro in enumerate(macros)
+    ]
+    return _plain_volume(dataset, frames[0], spans) if count > len(frames) else frames
+
+
+def has_functional_groups(dataset: Dataset) -> bool:
+    return any(tag(f"{kind}FunctionalGroupsSequence") in dataset for kind in ("Shared", "PerFrame"))
+
+
+def _plain_volume(dataset: Dataset, first: Frame, spans: list[Spans]) -> list[Frame]:
+    """Cone-beam scanners put many frames in one CT Image. Only offsets say which way they run."""
+    offsets_mm = numbers(dataset, "GridFrameOffsetVector") or numbers(dataset, "SliceLocationVector")
+    positions: list[tuple[float, ...]] = [()] * len(spans)
+    if len(offsets_mm) == len(spans) and first.position and first.orientation:
+        across = np.cross(first.orientation[:3], first.orientation[3:])
+        positions = [tuple((first.position + across * (mm - offsets_mm[0])).tolist()) for mm in offsets_mm]
     return [
-        _frame(instance, index, spans[index], macro, _encoding(path, macro, dtype, bits, padding, scale))
-        for index, macro in enumerate(macros)
+        replace(first, index=index, spans=spans[index], position=positions[index])
+        for index in range(len(spans))
     ]
 
 
@@ -192,11 +259,6 @@ def _encoding(
         raise ScanError(
             f"{path.name} has no rescale tags, so its values are not known to be HU; {SCALE_CURE}"
         )
-    holds_no_air = dtype.kind == "u" and encoding.slope > 0 and encoding.intercept >= 0
-    if holds_no_air and not eligibility.says_hu(text(rescale, "RescaleType")):
-        raise ScanError(
-            f"{path.name} is not in HU: its scale cannot go below 0, as if uncalibrated; {SCALE_CURE}"
-        )
     return encoding
 
 
@@ -215,17 +277,26 @@ def _frame(instance: Instance, index: int, spans: Spans, macro: Macros, encoding
     orientation = numbers(macro("PlaneOrientationSequence"), "ImageOrientationPatient")
     position = numbers(macro("PlanePositionSequence"), "ImagePositionPatient")
     phase = tuple(raw(macro(group), keyword) for group, keyword in _PHASE_ATTRIBUTES)
+    has_spacing = len(pixel_mm) == 2 and min(pixel_mm) > 0
+    thickness_mm = abs(sum(numbers(measures, "SliceThickness")[:1]))
+    exposure = (
+        next((value for keyword in keywords for value in numbers(macro(group), keyword)), math.nan)
+        for group, *keywords in _EXPOSURE_ATTRIBUTES
+    )
     return Frame(
         instance,
         index,
         spans,
         encoding,
-        pixel_mm=pixel_mm if len(pixel_mm) == 2 and min(pixel_mm) > 0 else (1.0, 1.0),
-        orientation=orientation if _spans_a_plane(orientation) else (),
+        pixel_mm=_shared(pixel_mm) if has_spacing else (1.0, 1.0),
+        has_spacing=has_spacing,
+        orientation=_shared(orientation) if _spans_a_plane(orientation) else (),
         position=position if len(position) == 3 else (),
-        thickness_mm=abs(sum(numbers(measures, "SliceThickness")[:1])) or 1.0,
-        kernel="".join(filter(str.isprintable, phase[-1].decode("latin-1"))),
-        phase=(*phase, raw(top, "ImageType")),
+        thickness_mm=thickness_mm or None,
+        step_mm=abs(sum(numbers(measures, "SpacingBetweenSlices")[:1])) or thickness_mm or 1.0,
+        kernel=_shared(shown(phase[-1])),
+        exposure=_shared(tuple(exposure)),
+        phase=_shared((*phase, raw(top, "ImageType"))),
         number=integer(top, "InstanceNumber"),
         time=raw(top, "AcquisitionTime") + raw(top, "ContentTime"),
     )

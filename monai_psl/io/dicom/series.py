@@ -1,10 +1,10 @@
 """Gather DICOM files into series, and fail a whole series for one bad file."""
 
-import filecmp
-import os
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +12,18 @@ from pydicom.dataset import FileDataset
 from pydicom.uid import UID
 
 from monai_psl.errors import ScanError
-from monai_psl.io.derivation import KINDS, Mark
-from monai_psl.io.dicom.elements import integer, raw, tag, text
+from monai_psl.io.derivation import Mark
+from monai_psl.io.dicom.elements import integer, raw, shown, tag, text
 from monai_psl.io.dicom.eligibility import check_class
 from monai_psl.io.dicom.files import open_dicom
 from monai_psl.io.dicom.instance import Frame, read_frames, sop_identity
 from monai_psl.io.dicom.scan import DicomScan
+from monai_psl.io.dicom.series_identity import SOURCE_NUMBERS
 from monai_psl.io.dicom.stacks import parallel_groups
 from monai_psl.io.encoding import Scale
-from monai_psl.io.scan import NotEligible, Skip, damaged, reading
-
-_SERIES_NUMBER_STEP = 10_000
+from monai_psl.io.problems import NotEligible, Skip, damaged, reading
+from monai_psl.io.scan import Acquisition
+from monai_psl.io.sources import SourceFile
 
 
 @dataclass
@@ -31,9 +32,11 @@ class _Series:
     number: int | None
     has_uid: bool
     mark: Mark | None
-    files: dict[Path, list[Frame]] = field(default_factory=dict)
+    scanner: Acquisition
+    files: dict[SourceFile, list[Frame]] = field(default_factory=dict)
     faults: list[Skip] = field(default_factory=list)
 
+    @cached_property
     def has_hole(self) -> bool:
         numbers = {frames[0].number or 0 for frames in self.files.values()}
         return max(numbers) - min(numbers) >= len(numbers)
@@ -41,33 +44,40 @@ class _Series:
 
 class SeriesCollector:
     def __init__(
-        self, root: Path, *, scale: Scale | None, numbers: set[int] | None, include_own_output: bool
+        self, *, scale: Scale | None, chosen: set[int | str] | None, include_own_output: bool
     ) -> None:
-        self._root, self._scale, self._numbers, self._include_own = root, scale, numbers, include_own_output
+        self._scale, self._chosen, self._include_own = scale, chosen, include_own_output
         self._series: dict[Hashable, _Series] = {}
-        self._taken: dict[Hashable, set[int | None]] = defaultdict(set)
+        self._numbers: dict[Hashable, set[int | None]] = defaultdict(set)
+        self._repeats: Counter[Hashable] = Counter()
         self._strays: list[Skip] = []
-        self._suspects: list[Skip] = []
 
-    def add(self, path: Path) -> None:
+    def add(self, source: SourceFile) -> None:
         """Take one file. Raises `NotEligible` for a skip; faults come out of `scans`."""
         series = None
         try:
-            with reading(path), open_dicom(path) as (dataset, stream):
-                series = self._series_of(path, dataset)
-                series.files[path] = read_frames(path, dataset, stream, self._scale)
+            with reading(source.path), open_dicom(source) as (dataset, stream):
+                series = self._series_of(source.path, dataset)
+                series.files[source] = read_frames(source, dataset, stream, self._scale)
         except NotEligible:
             raise
         except ScanError as error:
-            (series.faults if series else self._strays).append(Skip(path, str(error)))
+            (series.faults if series else self._strays).append(Skip(source.path, str(error)))
 
-    def suspect(self, path: Path) -> None:
-        """Note a file that is no DICOM, but may be what is left of a slice."""
-        self._suspects.append(Skip(path, str(damaged(path, "it is not DICOM, and its series lacks a slice"))))
+    def scans(
+        self, skipped: list[Skip], failed: list[Skip], suspects: list[Path], absent: list[Skip]
+    ) -> list[DicomScan]:
+        """The whole series. Adds repeated files to `skipped`, and one entry for each fault to `failed`.
 
-    def scans(self, skipped: list[Skip], failed: list[Skip]) -> list[DicomScan]:
-        """The whole series. Adds repeated files to `skipped`, and one entry for each fault to `failed`."""
-        failed += self._blame_neighbours()
+        Args:
+            suspects: Files that are no DICOM, but may be what is left of a slice.
+            absent: Links that lead nowhere.
+        """
+        lacking = [
+            Skip(path, str(damaged(path, "it is not DICOM, and its series lacks a slice")))
+            for path in suspects
+        ]
+        failed += self._blame_neighbours(lacking, absent)
         scans = []
         for series in self._series.values():
             if series.faults:
@@ -79,76 +89,83 @@ class SeriesCollector:
             try:
                 frames = list(_without_repeats(series, skipped))
             except ScanError as error:
-                failed.append(Skip(next(iter(series.files)), f"{_title(series)} is left out: {error}"))
+                failed.append(Skip(next(iter(series.files)).path, f"{_title(series)} is left out: {error}"))
                 continue
             scans += [self._scan(series, part) for part in _parts(series, frames)]
-        self._name(scans)
         return scans
 
     def _series_of(self, path: Path, dataset: FileDataset) -> _Series:
         study = (raw(dataset, "PatientID"), raw(dataset, "StudyInstanceUID"))
         number, series_uid = integer(dataset, "SeriesNumber"), raw(dataset, "SeriesInstanceUID")
-        self._taken[study].add(number)
+        mark = Mark.parse(text(dataset, "DerivationDescription"))
+        if not mark:  # or a rerun that meets its own output would number it anew
+            self._numbers[study].add(number)
         sop_class, last = sop_identity(dataset)[0], max(map(int, dataset.keys()), default=0)
         if last > tag("Modality") or UID(sop_class).type == "SOP Class":
             check_class(dataset, sop_class)
         if last <= tag("SeriesNumber" if series_uid else "Rows"):
             raise damaged(path, "cut short in its header")  # so what it says of its series may be cut too
-        if self._numbers is not None and number not in self._numbers:
+        if self._chosen is not None and self._chosen.isdisjoint((number, series_uid.decode("latin-1"))):
             raise NotEligible("not the chosen series")
-        mark = Mark.parse(text(dataset, "DerivationDescription"))
         if mark:
             mark.check_is_input(self._include_own)
         unnamed = (path.parent, number, raw(dataset, "SeriesDescription"), raw(dataset, "ConvolutionKernel"))
         key = (study, series_uid or unnamed)
         if key not in self._series:
-            self._series[key] = _Series(study, number, bool(series_uid), mark)
+            manufacturer, model, body_part = (
+                shown(raw(dataset, keyword))
+                for keyword in ("Manufacturer", "ManufacturerModelName", "BodyPartExamined")
+            )
+            scanner = Acquisition(manufacturer, model, body_part=body_part)
+            self._series[key] = _Series(study, number, bool(series_uid), mark, scanner)
+            self._numbers[study].add(number)
         return self._series[key]
 
-    def _blame_neighbours(self) -> list[Skip]:
+    def _blame_neighbours(self, suspects: list[Skip], absent: list[Skip]) -> list[Skip]:
         """Charge files too damaged to name their series to the one beside them. Returns those left over."""
-        if not self._strays and not self._suspects:
+        if not self._strays and not suspects and not absent:
             return []
         by_folder = defaultdict(list)
         for series in self._series.values():
-            for folder in {path.parent for path in series.files}:
+            for folder in {source.path.parent for source in series.files}:
                 by_folder[folder].append(series)
         left = []
         for stray in self._strays:
             beside = by_folder[stray.path.parent]
-            blamed = beside if len(beside) == 1 else [series for series in beside if series.has_hole()]
+            blamed = beside if len(beside) == 1 else [series for series in beside if series.has_hole]
             for series in blamed:
                 series.faults.append(stray)
             if not blamed:
                 left.append(stray)
-        for suspect in self._suspects:
-            for series in by_folder[suspect.path.parent]:
-                if series.has_hole() and suspect.path.suffix == next(iter(series.files)).suffix:
+        for suspect, is_surely_a_file in [
+            *((each, False) for each in suspects),
+            *((each, True) for each in absent),
+        ]:
+            beside = by_folder[suspect.path.parent]
+            for series in beside:
+                is_alike = _ending(suspect.path) == _ending(next(iter(series.files)).path)
+                if is_alike and ((is_surely_a_file and len(beside) == 1) or series.has_hole):
                     series.faults.append(suspect)
         return left
 
     def _scan(self, series: _Series, frames: list[Frame]) -> DicomScan:
-        scan = DicomScan(frames)
-        scan.series_number = series.number
-        scan.derived = series.mark.kind if series.mark else None
-        taken = self._taken[series.study]
-        for order, kind in enumerate(KINDS, start=1):
-            number = abs(series.number or 0) % 2_000_000_000 + order * _SERIES_NUMBER_STEP
-            while number in taken:
-                number += len(KINDS) * _SERIES_NUMBER_STEP
-            taken.add(number)
-            scan.new_series_numbers[kind] = number
+        scan = DicomScan(frames, series.scanner)
+        scan.series_number, scan.mark, scan.study_numbers = (
+            series.number,
+            series.mark,
+            self._numbers[series.study],
+        )
+        ending = (series.study, (series.number or 0) % SOURCE_NUMBERS)
+        scan.repeat = self._repeats[ending]
+        self._repeats[ending] += 1
+        folder = posixpath.commonpath({posixpath.dirname(name) for name in scan.file_names})
+        scan.name = Path(folder, "series" if series.number is None else f"series-{series.number}")
         return scan
 
-    def _name(self, scans: list[DicomScan]) -> None:
-        seen: Counter[Path] = Counter()
-        for scan in scans:
-            folders = {file.parent.relative_to(self._root) for file in scan.files}
-            folder = Path(os.path.commonpath(folders))
-            name = folder / ("series" if scan.series_number is None else f"series-{scan.series_number}")
-            seen[name] += 1
-            scan.name = name if seen[name] == 1 else name.with_name(f"{name.name}_{seen[name]}")
-            scan.label = str(scan.name)
+
+def _ending(path: Path) -> str:
+    """Files that are named after their UIDs end in numbers, which are no suffix."""
+    return "" if path.suffix[1:].isdigit() else path.suffix
 
 
 def _title(series: _Series) -> str:
@@ -166,15 +183,15 @@ def _parts(series: _Series, frames: list[Frame]) -> list[list[Frame]]:
 
 
 def _without_repeats(series: _Series, skipped: list[Skip]) -> Iterator[Frame]:
-    first_with_uid: dict[Hashable, Path] = {}
-    for path, frames in series.files.items():
+    first_with_uid: dict[Hashable, SourceFile] = {}
+    for source, frames in series.files.items():
         sop_instance = frames[0].instance.sop_instance
-        first = first_with_uid.setdefault(sop_instance or (frames[0].position, frames[0].number), path)
-        if first != path and _same_content(series.files[first], frames):
-            skipped.append(Skip(path, "a second copy of a file that is used"))
-        elif first != path and sop_instance:
+        first = first_with_uid.setdefault(sop_instance or (frames[0].position, frames[0].number), source)
+        if first is not source and _same_content(series.files[first], frames):
+            skipped.append(Skip(source.path, "a second copy of a file that is used"))
+        elif first is not source and sop_instance:
             raise ScanError(
-                f"{first.name} and {path.name} have one SOP Instance UID but different contents; "
+                f"{first.path.name} and {source.path.name} have one SOP Instance UID but different contents; "
                 "remove one, or export the series again"
             )
         else:
@@ -183,9 +200,9 @@ def _without_repeats(series: _Series, skipped: list[Skip]) -> Iterator[Frame]:
 
 def _same_content(ours: list[Frame], theirs: list[Frame]) -> bool:
     """The same slices, though an archive may have compressed one copy or touched its header."""
-    with reading(theirs[0].instance.path):
-        if filecmp.cmp(ours[0].instance.path, theirs[0].instance.path, shallow=False):
-            return True
+    first, second = ours[0].instance.source, theirs[0].instance.source
+    if first.size == second.size and first.digest() == second.digest():
+        return True
     return len(ours) == len(theirs) and all(
         (a.position, a.orientation, a.encoding) == (b.position, b.orientation, b.encoding)
         and np.array_equal(a.read(), b.read())

@@ -22,7 +22,12 @@ def normal(frame: Frame) -> np.ndarray:
 
 def split_stacks(frames: Sequence[Frame]) -> list[Stack]:
     ordered = sorted(frames, key=lambda frame: (frame.number or 0, frame.time, frame.index))
-    return [stack for parallel in parallel_groups(ordered) for stack in _split_phases(_place(parallel))]
+    volumes: dict[object, list[Frame]] = defaultdict(list)
+    for frame in ordered:  # with no positions, a file of many frames is a volume by itself
+        is_alone = frame.instance.frame_count > 1 and not frame.position
+        volumes[frame.instance.source if is_alone else None].append(frame)
+    groups = [parallel for volume in volumes.values() for parallel in parallel_groups(volume)]
+    return [stack for parallel in groups for stack in _split_phases(_place(parallel))]
 
 
 def parallel_groups(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -46,7 +51,7 @@ def _place(frames: list[Frame]) -> Stack:
     if all(frame.position for frame in frames):
         positions_mm = np.array([frame.position for frame in frames]) @ normal(frames[0])
     else:
-        positions_mm = np.arange(len(frames)) * frames[0].thickness_mm
+        positions_mm = np.arange(len(frames)) * frames[0].step_mm
     return list(zip(positions_mm.tolist(), frames, strict=True))
 
 
