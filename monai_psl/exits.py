@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from monai_psl.errors import PslError, UsageError
+from monai_psl.errors import PslError, UsageError, printable
 
 
 def exit_status(error: BaseException) -> int:
@@ -24,7 +24,7 @@ def exit_on_error() -> Iterator[None]:
         try:
             yield
         except (PslError, OSError) as error:
-            print(f"Error: {error}", file=sys.stderr)
+            print(f"Error: {printable(error)}", file=sys.stderr)
             sys.exit(exit_status(error))
         except KeyboardInterrupt as stop:
             print("\nStopped. Run the command again to finish; a training needs --resume.", file=sys.stderr)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_psl.errors import UsageError
-from monai_psl.io import Scan
+from monai_psl.io import Scan, Shard
 
 
 def _flag(value: Any) -> bool:
@@ -26,12 +26,25 @@ def _path(value: Any) -> Path:
     return Path(value)
 
 
-def _source(value: Any) -> Path | tuple[Scan, ...]:
+def _source(value: Any) -> Path | tuple[Scan, ...] | list[Path]:
     if isinstance(value, Sequence) and value and all(isinstance(scan, Scan) for scan in value):
         return tuple(value)
+    if isinstance(value, list):  # not a tuple, which is what a bundle's command line makes of the name a,b
+        return [_path(each) for each in value]
     if not (path := _path(value)).exists():
         raise UsageError(f"{path} does not exist. Give a scan, or a folder of scans.")
     return path
+
+
+def _shard(value: Any) -> Shard:
+    if isinstance(value, Shard):
+        return value
+    return Shard.parse("/".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
+
+
+def _series(value: Any) -> int | str:
+    """Text may be a number or a UID, which the search tells apart."""
+    return value if isinstance(value, str) else _number(-(2**31), 2**31, "a series number or UID", int)(value)
 
 
 def _number(lowest: float, highest: float, wanted: str, kind: type = float) -> Callable[[Any], Any]:
@@ -71,11 +84,12 @@ _FLAGS = "overwrite distributed quiet keep_private uncertainty from_scratch resu
 CONVERTERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(_FLAGS.split(), _flag),
     **dict.fromkeys(("minutes", "default_minutes", "learning_rate"), _POSITIVE),
-    **dict.fromkeys(("output_dir", "bundle_root"), _path),
+    **dict.fromkeys(("output_dir", "bundle_root", "list", "table"), _path),
     **dict.fromkeys(("dataset_dir", "reference_dir"), _source),
     "iterations": _number(1, 1e12, "a positive whole number", int),
     "seed": _number(0, 2**32 - 1, "a whole number from 0 to 2^32 - 1", int),
-    "series": _number(-(2**31), 2**31, "a series number", int),
+    "series": _series,
+    "shard": _shard,
     "dose_gain": _number(1, 1e6, "a number from 1 up, such as 4"),
     "noise_hu": _number(1e-3, 1e4, "a positive number of HU, such as 12"),
     "strength": _number(0, 1, "a number from 0 to 1"),

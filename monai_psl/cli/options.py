@@ -52,7 +52,7 @@ def add_private_option(parser: argparse.ArgumentParser) -> None:
 
 
 def add_scan_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--series", type=int, metavar="N", help="only this DICOM series number")
+    parser.add_argument("--series", metavar="N|UID", help="only the DICOM series with this number or UID")
     parser.add_argument(
         "--scale",
         type=float,

@@ -1,18 +1,18 @@
 """The one loop over a batch of scans."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-
 from monai_psl.console import Console
 from monai_psl.denoising.model import LoadedModel
-from monai_psl.denoising.summary import ScanResult, Summary
+from monai_psl.denoising.summary import ScanResult, SlabTally, Summary
+from monai_psl.denoising.table import Table
 from monai_psl.errors import ScanError
-from monai_psl.io import Destination, Scan, is_written, open_writer
+from monai_psl.io import Derivation, Destination, Scan, is_written, open_writer, output_paths
 
 Result = TypeVar("Result")
 Advance = Callable[[int], object]
@@ -65,7 +65,7 @@ def denoise_scans(
 
     Args:
         uncertainty: also write each pixel's expected error.
-        console: for progress and warnings. Without one, nothing is printed.
+        console: for progress, each scan's noise and warnings. Without one, nothing is printed.
     """
     return Summary(list(denoise_each(scans, destination, model, uncertainty=uncertainty, console=console)))
 
@@ -77,56 +77,56 @@ def denoise_each(
     *,
     uncertainty: bool = False,
     console: Console | None = None,
+    table: Table | None = None,
 ) -> Iterator[ScanResult]:
-    """As `denoise_scans`, but each scan is begun only when its row is asked for."""
-    made_by = {"model": model.spec.method, "weights": model.weights, "level": model.level_text}
+    """As `denoise_scans`, but each scan is begun only when its row is asked for.
+
+    Args:
+        table: gives the figures of a scan that is already written. If it has none, they are measured again.
+    """
+    wanted = {"image": model.derivation}
+    if uncertainty:
+        wanted["uncertainty"] = replace(wanted["image"], kind="uncertainty")
 
     def denoise(scan: Scan, advance: Advance) -> ScanResult:
-        return _denoise(
-            scan, destination, model, uncertainty, ScanResult(scan.label, "failed", **made_by), advance
-        )
+        row = _with_output(model.row(scan), scan, destination, wanted["image"])
+        missing = {part: work for part, work in wanted.items() if not is_written(scan, destination, work)}
+        if not missing and (known := row if table is None else table.recall(row)):
+            return replace(known, status="already written")
+        tally = SlabTally()
+        with ExitStack() as stack:
+            writers = {k: stack.enter_context(open_writer(scan, destination, v)) for k, v in missing.items()}
+            for slab in model.stream(scan, "uncertainty" in missing):
+                for part, writer in writers.items():
+                    writer.write(getattr(slab, part))
+                tally.add(slab, None if "image" in writers else scan)
+                advance(len(slab.image))
+        # The writer knows best: it sees a change that is too small for the file's whole numbers.
+        row = tally.complete(row, changed=writers["image"].changed if "image" in writers else None)
+        if not missing:
+            return replace(row, status="already written")
+        return replace(row, arithmetic=wanted["image"].arithmetic)
 
-    for scan, row in each_scan(scans, denoise, "Denoising", console):
-        if isinstance(row, ScanError):
-            row = ScanResult(scan.label, "failed", message=str(row), **made_by)
-        for warning in row.warnings if console else ():
-            console.warn(f"Warning: {scan.label}: {warning}.")
+    for scan, outcome in each_scan(scans, denoise, "Denoising", console):
+        row = replace(model.row(scan), message=str(outcome)) if isinstance(outcome, ScanError) else outcome
+        if console:
+            _tell(row, console)
         yield row
 
 
-def _denoise(
-    scan: Scan,
-    destination: Destination,
-    model: LoadedModel,
-    uncertainty: bool,
-    row: ScanResult,
-    advance: Callable[[int], object],
-) -> ScanResult:
-    wanted = {"image": model.derivation}
-    if uncertainty:
-        wanted["uncertainty"] = replace(model.derivation, kind="uncertainty")
-    missing = {part: work for part, work in wanted.items() if not is_written(scan, destination, work)}
-    if not missing:
-        return replace(row, status="already written")
-    before_hu, after_hu, warnings = [], [], {}
-    with ExitStack() as stack:
-        writers = {k: stack.enter_context(open_writer(scan, destination, v)) for k, v in missing.items()}
-        for slab in model.stream(scan, uncertainty):
-            for part, writer in writers.items():
-                writer.write(getattr(slab, part))
-            before_hu.extend(slab.noise_before_hu)
-            after_hu.extend(slab.noise_after_hu)
-            warnings.update(dict.fromkeys(slab.warnings))
-            advance(len(slab.image))
+def _with_output(row: ScanResult, scan: Scan, destination: Destination, derivation: Derivation) -> ScanResult:
+    if not scan.files:
+        return row
+    files = output_paths(scan, destination, derivation)
+    is_series = scan.format == "dicom" and len(files) > 1
+    fingerprint = derivation.mark(scan, keep_private=destination.keep_private).fingerprint
     return replace(
-        row,
-        status="denoised",
-        noise_before_hu=_median(before_hu),
-        noise_after_hu=_median(after_hu),
-        warnings=tuple(warnings),
+        row, output=os.path.commonpath(files) if is_series else str(files[0]), fingerprint=fingerprint
     )
 
 
-def _median(values_hu: list[float]) -> float | None:
-    known = [value for value in values_hu if np.isfinite(value)]
-    return round(float(np.median(known)), 2) if known else None
+def _tell(row: ScanResult, console: Console) -> None:
+    if row.status != "already written":
+        console.say(str(row))
+        for warning in row.warnings:
+            console.warn(f"Warning: {row.label}: {warning}.")

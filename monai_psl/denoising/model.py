@@ -11,14 +11,23 @@ import numpy as np
 import torch
 
 from monai_psl.catalog import DEFAULT_MODEL, model_folder
-from monai_psl.denoising.arrays import ArrayImage
-from monai_psl.denoising.device import choose_device
+from monai_psl.denoising.arrays import ArrayImage, is_meta_tensor
+from monai_psl.denoising.device import choose_device, network_dtype
 from monai_psl.denoising.levels import DEFAULT_DOSE_GAIN, Level
 from monai_psl.denoising.stream import DenoisedSlab, NoNoiseFound, settings, stream
-from monai_psl.io import Derivation, Scan
+from monai_psl.denoising.summary import ScanResult, SlabTally
+from monai_psl.denoising.table import as_metadata
+from monai_psl.io import Derivation, Scan, check_hu
+from monai_psl.io.encoding import Scale
 from monai_psl.models import ModelSpec, load_weights, read_spec, weights_hash
 from monai_psl.networks import Denoiser
 from monai_psl.options import convert_option
+
+METADATA_KEY = "monai_psl"
+_NO_NOISE = "no noise was found in some or all slices, so they are unchanged"
+_SCALE_CURE = (
+    "denoise before any scaling, or give scale=(SLOPE, INTERCEPT), for HU = SLOPE x value + INTERCEPT"
+)
 
 
 class LoadedModel:
@@ -73,9 +82,20 @@ class LoadedModel:
     @property
     def derivation(self) -> Derivation:
         """What an output's header says of how it was made."""
+        device = next(self.network.parameters()).device
+        dtype = str(network_dtype(device, self.precision, training=False)).removeprefix("torch.")
         return Derivation(
-            "denoised", self.spec.method, self.weights, self.level_text, settings=settings(self.spec)
+            "denoised",
+            self.spec.method,
+            self.weights,
+            self.level_text,
+            settings=settings(self.spec),
+            arithmetic=f"{dtype} on {device.type}",
         )
+
+    def row(self, scan: Scan) -> ScanResult:
+        """A scan's row, before it is done."""
+        return ScanResult.of(scan, model=self.spec.method, weights=self.weights, level=self.level_text)
 
     @cached_property
     def inferer(self) -> Any:
@@ -96,28 +116,39 @@ class LoadedModel:
         image: np.ndarray | torch.Tensor,
         *,
         spacing_mm: Sequence[float] | None = None,
+        scale: Scale | None = None,
         uncertainty: bool = False,
         monai_layout: bool = False,
     ) -> Any:
         """Denoise an image in memory, as `monai_psl.denoise` does."""
-        held = ArrayImage(image, monai_layout=monai_layout, domain=self.spec.domain, spacing_mm=spacing_mm)
+        scale = None if scale is None else convert_option("scale", scale)
+        domain = self.spec.domain
+        held = ArrayImage(image, monai_layout=monai_layout, domain=domain, spacing_mm=spacing_mm, scale=scale)
+        for scan in held.scans if domain == "hu" and scale is None else ():
+            check_hu(scan.array, cure=_SCALE_CURE)
         denoised, error = held.empty(), held.empty()  # untouched memory costs nothing
-        notes: set[str] = set()
+        tally, noiseless = SlabTally(), False
         for channel, scan in enumerate(held.scans):
             done = 0
             try:
                 for slab in self.stream(scan, uncertainty):
-                    place = channel, slice(done, done := done + len(slab.image))
-                    denoised[place] = torch.from_numpy(slab.image)
+                    start, done = done, done + len(slab.image)
+                    denoised[channel, start:done] = torch.from_numpy(slab.image)
                     if slab.uncertainty is not None:
-                        error[place] = torch.from_numpy(slab.uncertainty)
-                    notes.update(slab.warnings)
+                        error[channel, start:done] = torch.from_numpy(slab.uncertainty)
+                    tally.add(slab, scan)
             except NoNoiseFound:
                 denoised[channel] = error[channel] = torch.nan
-                notes.add("no noise was found in some or all slices, so they are unchanged")
-        for note in notes:
+                noiseless = True
+        row = replace(tally.complete(self.row(held.scans[0])), arithmetic=self.derivation.arithmetic)
+        if noiseless and _NO_NOISE not in row.warnings:
+            row = replace(row, warnings=(*row.warnings, _NO_NOISE))
+        for note in row.warnings:
             warnings.warn(f"monai-psl: {note}.", stacklevel=2)
-        return (held.like(denoised), held.like(error.nan_to_num_())) if uncertainty else held.like(denoised)
+        result = held.like(denoised)
+        if is_meta_tensor(result):
+            result.meta[METADATA_KEY] = as_metadata(row)
+        return (result, held.shaped(error.nan_to_num_())) if uncertainty else result
 
 
 def load(

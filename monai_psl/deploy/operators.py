@@ -63,7 +63,7 @@ class DenoiseFolderOperator(Operator):
             self.summary.rows.append(row)
             if self._stopping.is_set():
                 raise PslError("Stopped before every scan was denoised.")
-        self._cohort.conclude(self.summary)
+        self._cohort.conclude(self.summary, self._model)
         destination, derivation = self._cohort.destination, self._model.derivation
         files = [file for scan in found.scans for file in output_paths(scan, destination, derivation)]
         op_output.emit(files, DENOISED_FILES)

@@ -41,7 +41,7 @@ class ScanEvaluator(Evaluator):
         self.data_loader = self.dataset.rows(self.model)
         self.state.epoch_length = None
         super().run(global_epoch)
-        return self.dataset.conclude(self.summary)
+        return self.dataset.conclude(self.summary, self.model)
 
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
         self.summary.rows.append(batchdata)

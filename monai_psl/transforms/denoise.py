@@ -12,13 +12,15 @@ from monai_psl.transforms.dictionary import OnKeys
 
 
 class Denoise(Transform):
-    """Denoises ``[1, X, Y]`` or ``[C, X, Y, Z]`` in HU, and keeps the image's type and metadata.
+    """Denoises ``[C, X, Y]`` or ``[C, X, Y, Z]`` in HU, channel by channel, and keeps type and metadata.
 
     Put it before any resampling or windowing: the model expects the noise as the scanner left it.
+    A `MetaTensor` gains ``meta["monai_psl"]``: its row of the table, with the level and the noise.
 
     Args:
         model: "cpsl" (the default), "psl", "hybrid", or a trained model's folder.
         dose_gain, noise_hu, strength: the level, as in `monai_psl.denoise`. Give at most one.
+        scale: slope and intercept to HU, for images in other units. The result is in those units.
         device: the CPU by default, because a `DataLoader`'s forked workers cannot use a GPU.
 
     Example:
@@ -34,12 +36,14 @@ class Denoise(Transform):
         dose_gain: float | None = None,
         noise_hu: float | None = None,
         strength: float | None = None,
+        scale: tuple[float, float] | None = None,
         device: str | torch.device = "cpu",
     ) -> None:
         self.model = load(model, dose_gain=dose_gain, noise_hu=noise_hu, strength=strength, device=device)
+        self.scale = scale
 
     def __call__(self, data: NdarrayOrTensor) -> NdarrayOrTensor:
-        return self.model(data, monai_layout=True)
+        return self.model(data, scale=self.scale, monai_layout=True)
 
 
 class Denoised(OnKeys):
@@ -53,11 +57,14 @@ class Denoised(OnKeys):
         dose_gain: float | None = None,
         noise_hu: float | None = None,
         strength: float | None = None,
+        scale: tuple[float, float] | None = None,
         device: str | torch.device = "cpu",
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(
             keys,
-            Denoise(model, dose_gain=dose_gain, noise_hu=noise_hu, strength=strength, device=device),
+            Denoise(
+                model, dose_gain=dose_gain, noise_hu=noise_hu, strength=strength, scale=scale, device=device
+            ),
             allow_missing_keys,
         )

@@ -1,6 +1,9 @@
 # The options come first; docs/bundles.md explains each.
 dataset_dir: null
+list: null
 output_dir: null
+table: null
+shard: null
 dose_gain: null # the level: at most one of these three. With none, the model's default applies
 noise_hu: null
 strength: null
@@ -22,7 +25,10 @@ network: {_target_: monai_psl.denoising.load_network, network: "@network_def", f
 dataset:
   _target_: monai_psl.denoising.Cohort
   dataset_dir: "@dataset_dir"
+  list: "@list"
   output_dir: "@output_dir"
+  table: "@table"
+  shard: "@shard"
   series: "@series"
   scale: "@scale"
   format: "@format"
