@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -7,9 +8,14 @@ import pydicom
 import pytest
 
 from monai_psl.catalog import WEIGHTS_FILE, model_folder
+from monai_psl.denoising import LoadedModel
 from monai_psl.deploy.__main__ import main
 from monai_psl.deploy.app import DenoiseApp
-from monai_psl.engines import ScanEvaluator
+from monai_psl.deploy.status import STATUS_FILE
+
+
+def recorded():
+    return json.loads(Path("out", STATUS_FILE).read_text())
 
 
 def test_without_cuda_the_app_gives_the_command_lines_pixels_for_every_slice(
@@ -18,6 +24,7 @@ def test_without_cuda_the_app_gives_the_command_lines_pixels_for_every_slice(
     done = python("-m", "monai_psl.deploy", "-i", study, "-o", "out")
     assert done.returncode == 0, done.stderr
     assert_as_command_line(study, "out", files=8)
+    assert (recorded()["status"], recorded()["exit_status"]) == ("succeeded", 0)
     source, derived = pydicom.dcmread(study / "plain/0001.dcm"), pydicom.dcmread("out/plain/0001.dcm")
     assert (derived.Modality, derived.ImageType[0]) == ("CT", "DERIVED")
     assert derived.StudyInstanceUID == source.StudyInstanceUID
@@ -27,8 +34,8 @@ def test_without_cuda_the_app_gives_the_command_lines_pixels_for_every_slice(
 @pytest.mark.parametrize("model", ["psl", "repository", "repository/mine", f"repository/mine/{WEIGHTS_FILE}"])
 def test_a_model_is_named_in_any_of_the_sdks_ways(model, study, assert_as_command_line):
     shutil.copytree(model_folder("psl"), "repository/mine")
-    assert main(["-i", str(study), "-o", "out", "-m", model, "--strength", "0.5", "-l", "error"]) == 0
-    assert_as_command_line(study, "out", "--model", "psl", "--strength", 0.5, files=8)
+    assert main(["-i", str(study), "-o", "out", "-m", model, "--noise", "35", "-l", "error"]) == 0
+    assert_as_command_line(study, "out", "--model", "psl", "--noise", 35, files=8)
 
 
 def test_the_sdks_default_folders_are_used(study, assert_as_command_line):
@@ -51,7 +58,9 @@ def test_a_study_with_no_ct_is_an_error(study, edit, capfd):
     status, message = failure(["-i", study, "-o", "out"], capfd)
     assert status == 1
     assert "Found no usable CT scan" in message
-    assert not Path("out").exists()
+    assert [path.name for path in Path("out").iterdir()] == [STATUS_FILE]
+    assert (recorded()["status"], recorded()["exit_status"]) == ("failed", 1)
+    assert "Found no usable CT scan" in recorded()["message"]
 
 
 def test_a_damaged_series_is_an_error_and_the_other_is_written(study, capfd):
@@ -60,7 +69,8 @@ def test_a_damaged_series_is_an_error_and_the_other_is_written(study, capfd):
     status, message = failure(["-i", study, "-o", "out"], capfd)
     assert status == 1
     assert "0002.dcm" in message
-    assert [folder.name for folder in Path("out").iterdir()] == ["phases"]
+    assert sorted(scan["status"] for scan in recorded()["scans"]) == ["denoised", "failed"]
+    assert [folder.name for folder in Path("out").iterdir() if folder.is_dir()] == ["phases"]
 
 
 def test_a_missing_or_ambiguous_model_is_not_replaced_by_the_default(study, monkeypatch, capfd):
@@ -80,15 +90,16 @@ def test_a_misspelt_option_is_a_wrong_call(study, capfd):
 
 def test_sigterm_stops_the_app_after_the_current_series(study, monkeypatch, capfd):
     # Not SIGINT, after which Holoscan may end the whole process, and so the tests.
-    apps, compose, process = [], DenoiseApp.compose, ScanEvaluator._process
+    apps, compose, process = [], DenoiseApp.compose, LoadedModel.stream
 
-    def interrupted(evaluator, scan):
+    def interrupted(*arguments):
         os.kill(os.getpid(), signal.SIGTERM)
         apps[0].stopping.wait(20)
-        return process(evaluator, scan)
+        return process(*arguments)
 
     monkeypatch.setattr(DenoiseApp, "compose", lambda app: apps.append(app) or compose(app))
-    monkeypatch.setattr(ScanEvaluator, "_process", interrupted)
+    monkeypatch.setattr(LoadedModel, "stream", interrupted)
     status, message = failure(["-i", study, "-o", "out"], capfd)
     assert (status, "Stopped" in message) == (130, True)
-    assert [folder.name for folder in Path("out").iterdir()] == ["phases"]
+    assert recorded()["status"] == "stopped"
+    assert [folder.name for folder in Path("out").iterdir() if folder.is_dir()] == ["phases"]

@@ -1,6 +1,9 @@
 import shutil
 import sysconfig
+from importlib import metadata
 from pathlib import Path
+
+import pytest
 
 import monai_psl
 from monai_psl.catalog import BUNDLES, WEIGHTS_FILE, model_folder, overlay_file
@@ -14,8 +17,20 @@ def test_the_installed_wheel_has_every_model_and_overlay():
         assert path.is_relative_to(Path(sysconfig.get_path("purelib")).resolve())
 
 
+def test_the_wheel_runs_nothing_as_python_starts():
+    assert [file for file in metadata.files("monai-psl") if file.suffix == ".pth"] == []
+
+
+@pytest.fixture
+def set_up(python):
+    """The second step of the install, undone afterwards so that the other tests run without it."""
+    assert python("-m", "monai_psl.deploy.setup").returncode == 0
+    yield
+    Path(sysconfig.get_path("purelib"), "monai_psl_cudart.pth").unlink()
+
+
 def test_with_no_cuda_or_network_a_bundle_trains_and_its_moved_model_denoises(
-    python, study, assert_as_command_line
+    set_up, python, study, assert_as_command_line
 ):
     assert main(["bundle", "cpsl", "-o", "bundle"]) == 0
     small = {"patch_px": 32, "batch_size": 2, "validation_batches": 1}
