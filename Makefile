@@ -3,6 +3,8 @@ VENV ?= .venv
 # PyTorch goes in first and by itself, so that TORCH can name the build for your hardware.
 TORCH ?= torch==2.13.0
 BIN := $(VENV)/bin
+# With LOWEST=1, a new VENV gets the lowest versions that pyproject.toml allows.
+LOWEST ?=
 # The MONAI Deploy SDK changes what `import monai` loads, so it is tested in an environment of its own.
 DEPLOY_VENV ?= .venv-deploy
 DEPLOY_BIN := $(DEPLOY_VENV)/bin
@@ -26,7 +28,8 @@ setup: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml setup.py
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet $(TORCH)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(if $(LOWEST),$(BIN)/python .ci/lowest.py,true) > $(VENV)/constraints.txt
+	$(BIN)/python -m pip install --quiet --constraint $(VENV)/constraints.txt --editable '.[dev]'
 	touch $@
 
 # With no `pythonpath`, the tests see the installed wheel and not this checkout.
