@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [TABLE ...] [--deploy-python .venv-deploy/bin/python]
 
-Run nothing beside it. All tables take about ten minutes on two cores.
+Run nothing beside it. All tables take about a quarter of an hour on two cores.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import monai_psl
 from monai_psl.catalog import BUNDLES, DEFAULT_MODEL, model_folder
-from monai_psl.engines import DenoiserTrainer, autocast
+from monai_psl.denoising.device import autocast
+from monai_psl.engines import DenoiserTrainer
 from monai_psl.evaluation.baselines import GUIDED_FILTER
 from monai_psl.io import write_dicom_series, write_nifti
 from monai_psl.networks import PaperPSLNet
@@ -42,6 +44,10 @@ from monai_psl.noise import measure_noise
 SPEED_PAGE = RESULTS_PAGE.with_name("speed.md")
 SLICES = 128
 COMMAND = (sys.executable, "-m", "monai_psl")
+# The option that gives each arithmetic that this processor has.
+PRECISIONS = {"float32": "float32"}
+if torch.cpu.get_capabilities().get("avx512_bf16"):
+    PRECISIONS["bfloat16"] = "auto"
 
 
 class Benchmark:
@@ -58,19 +64,57 @@ class Benchmark:
     def row(self, name: str, time_s: float) -> list[str]:
         return [name, f"{1000 * time_s:,.0f}", f"{self.red_cnn_s / time_s:,.0f}×"]
 
+    def study(self) -> str:
+        """The command line, DICOM to DICOM, in each arithmetic."""
+        torch_s, columns = self.process_s([sys.executable, "-c", "import torch"], 5), []
+        for precision in PRECISIONS.values():
+            column = {}
+            for model in BUNDLES:
+                one_s, all_s = (
+                    self.process_s(self.command(self.scan(slices), self.out, model, precision), repeats)
+                    for slices, repeats in ((1, 5), (SLICES, 2))
+                )
+                further_s = (all_s - one_s) / (SLICES - 1)
+                if model == DEFAULT_MODEL:
+                    both_s = self.two_at_once_s(precision)
+                    column = {
+                        f"{SLICES} slices, whole process": f"{all_s:.1f} s, {self.pace(all_s / SLICES)}",
+                        "One slice, whole process": f"{one_s:.2f} s, {one_s / torch_s:.2f}× `import torch`",
+                        "Two runs of 128 slices at once": f"{both_s:.1f} s, {both_s / all_s:.2f}× one alone",
+                    }
+                column[f"`{model}`, each further slice"] = (
+                    f"{1000 * further_s:.0f} ms, {self.pace(further_s)}"
+                )
+            columns.append(column)
+        rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
+        peers_took = (
+            f"RED-CNN took {self.red_cnn_s:.2f} s a slice in float32, and `import torch` {torch_s:.2f} s"
+        )
+        return f"{markdown(('`monai-psl denoise`', *PRECISIONS), rows)}\n\nIn the same run {peers_took}."
+
+    def pace(self, slice_s: float) -> str:
+        return f"{self.red_cnn_s / slice_s:.0f}× RED-CNN's speed"
+
+    def command(self, scan: Path, out: Path, model: str, precision: str = "auto") -> list[Any]:
+        return [*COMMAND, "denoise", scan, "-o", out, "--model", model, "--precision", precision]
+
+    def two_at_once_s(self, precision: str) -> float:
+        calls = [self.command(self.scan(SLICES), self.out / name, DEFAULT_MODEL, precision) for name in "ab"]
+        shutil.rmtree(self.out, ignore_errors=True)
+        with ThreadPoolExecutor(len(calls)) as pool:
+            return seconds(lambda: list(pool.map(self.run, calls)), 1, warm_up=False)
+
     @torch.no_grad()
     def networks(self) -> str:
         hu = torch.from_numpy(volume(5))
         one, cpu = hu[2:3], torch.device("cpu")
         network = monai_psl.load(DEFAULT_MODEL, device=cpu).network
         rows = [self.row("RED-CNN, float32", self.red_cnn_s)]
-        for precision in (
-            ("float32", "auto") if torch.cpu.get_capabilities().get("avx512_bf16") else ("float32",)
-        ):
+        for arithmetic, precision in PRECISIONS.items():
             for name, image in (("one slice", one[None]), ("with four neighbours", hu[None])):
                 with autocast(cpu, precision, training=False):
                     time_s = seconds(lambda image=image: network(image, measure_noise(one).maps()), 25)
-                rows.append(self.row(f"`cpsl`, noise measurement and network, {name}, {precision}", time_s))
+                rows.append(self.row(f"`cpsl`, noise measurement and network, {name}, {arithmetic}", time_s))
         for name in BUNDLES:
             denoise = functools.partial(monai_psl.load(name, device=cpu), volume(32), spacing_mm=SPACING_MM)
             rows.append(
@@ -108,8 +152,9 @@ class Benchmark:
         rows = []
         for model in BUNDLES:
             for interface in names:
-                repeats = 2 if model == DEFAULT_MODEL else 1
-                one_s, all_s = (self.denoise_s(self.scan(n), model, interface, repeats) for n in (1, SLICES))
+                # The first run in an environment compiles bytecode, and the hybrid filter's kernel.
+                one_s = self.denoise_s(self.scan(1), model, interface, repeats=2)
+                all_s = self.denoise_s(self.scan(SLICES), model, interface)
                 further = self.row(interface, (all_s - one_s) / (SLICES - 1))
                 rows.append([f"`{model}`", interface, f"{one_s:.1f}", f"{all_s:.1f}", *further[1:]])
         header = "Model", "Interface", "1 slice, s", "128, s", "Each further, ms", "As fast as RED-CNN"
@@ -126,6 +171,7 @@ class Benchmark:
             (SLICES, 512, "plain DICOM"),
             (10 * SLICES, 512, "plain DICOM"),
             (SLICES, 1024, "plain DICOM"),
+            (4 * SLICES, 200, "plain DICOM"),
             (SLICES, 512, "JPEG lossless DICOM"),
             (SLICES, 512, "JPEG 2000 DICOM"),
             (SLICES, 512, ".nii.gz"),
@@ -176,7 +222,7 @@ class Benchmark:
         python = "import sys, monai_psl; monai_psl.denoise(*sys.argv[1:3], model=sys.argv[3])"
         bundle = "-m", "monai.bundle", "run", "--config_file", model_folder(model) / "configs/inference.yaml"
         calls = {
-            "command line": [*COMMAND, "denoise", scan, "-o", self.out, "--model", model],
+            "command line": self.command(scan, self.out, model),
             "Python": [sys.executable, "-c", python, scan, self.out, model],
             "bundle": [sys.executable, *bundle, "--dataset_dir", scan, "--output_dir", self.out],
             "Deploy": [self.deploy_python, "-m", "monai_psl.deploy", "-i", scan, "-o", self.out, "-m", model],
@@ -185,14 +231,16 @@ class Benchmark:
 
     def process_s(self, call: Sequence[Any], repeats: int = 1) -> float:
         """The shortest time, since whatever else the machine does only adds to it."""
-        times, on_cpu = [], {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+        times = []
         for _ in range(repeats):
             shutil.rmtree(self.out, ignore_errors=True)
-            run = functools.partial(
-                subprocess.run, call, cwd=self.work, env=on_cpu, check=True, capture_output=True
-            )
-            times.append(seconds(run, 1, warm_up=False))
+            times.append(seconds(functools.partial(self.run, call), 1, warm_up=False))
         return min(times)
+
+    def run(self, call: Sequence[Any]) -> None:
+        """On the CPU, and with its bytecode kept, as in an installed package."""
+        environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": ""}
+        subprocess.run(call, cwd=self.work, env=environment, check=True, capture_output=True)
 
 
 def compress(file: Path, kind: str) -> None:
@@ -269,7 +317,7 @@ def training_shares(scan: Path, out: Path, model: str) -> tuple[str, str]:
 
 
 if __name__ == "__main__":
-    tables = ("networks", "paper", "bank", "interfaces", "inputs", "commands", "training")
+    tables = ("study", "networks", "paper", "bank", "interfaces", "inputs", "commands", "training")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(tables)}")
     parser.add_argument(
