@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sqlite3
 import sys
 import time
 import warnings
@@ -10,8 +11,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from monai_psl import __version__
+from monai_psl.errors import PslError
 from monai_psl.node.config import Config
 from monai_psl.node.denoiser import DenoiserProcess
+from monai_psl.node.loops import describe_fault
 from monai_psl.node.service import Node
 from monai_psl.node.status import status_server
 
@@ -42,6 +45,8 @@ def serve(config: Config, prepare: Callable[[], None], *, quiet: bool = False) -
             )
             while True:
                 time.sleep(1)
+        except sqlite3.Error as error:
+            raise PslError(f"{config.spool}: {describe_fault(error)}") from error
         except KeyboardInterrupt:
             signal.signal(signal.SIGTERM, signal.SIG_IGN)
     log.info("Stopped. What is left in the spool is finished after the next start.")

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from monai_psl.io.sources import DiskFile
 from monai_psl.node.rules import Traits
 
 _MAX_TEXT = 256
+_QUOTATION = re.compile(r"""(?<!\w)b?(['"])(.*\1|.*)""", re.DOTALL)
 
 
 def key_of(*parts: object) -> str:
@@ -31,7 +33,7 @@ class Header:
     image: str
     series_number: int | None
     traits: Traits
-    identifiers: tuple[str, ...]
+    shown_description: str
 
     @classmethod
     def read(cls, path: Path, sender: str = "") -> "Header":
@@ -52,16 +54,26 @@ class Header:
             identifiers = tuple(filter(None, (_decoded(dataset, "PatientID"), *name_parts)))
             description, body_part = _decoded(dataset, "SeriesDescription"), text(dataset, "BodyPartExamined")
             traits = Traits(sender, description, kernel, body_part[:_MAX_TEXT], *thickness_mm[:1])
-        return cls(series, image, number, traits, identifiers)
+        return cls(series, image, number, traits, without_patient(description, identifiers))
 
-    def conceal(self, words: str) -> str:
-        """One printable line without the patient's name or ID, which operators do type into descriptions."""
-        for identifier in sorted(self.identifiers, key=len, reverse=True):
-            pattern = re.escape(identifier)
-            if len(identifier) < 4 and identifier.isascii():  # an initial must not blank every such letter
-                pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
-            words = re.sub(pattern, "…", words, flags=re.IGNORECASE)
-        return "".join(character if character.isprintable() else " " for character in words)
+
+def without_patient(description: str, identifiers: Iterable[str]) -> str:
+    """Operators do type a patient's name or ID into a description."""
+    for identifier in sorted(identifiers, key=len, reverse=True):
+        pattern = re.escape(identifier)
+        if len(identifier) < 4 and identifier.isascii():  # an initial must not blank every such letter
+            pattern = rf"(?<![^\W_]){pattern}(?![^\W_])"
+        description = re.sub(pattern, "…", description, flags=re.IGNORECASE)
+    return _printable(description)
+
+
+def without_quotations(message: str) -> str:
+    """A parser's message may quote any part of a header."""
+    return _printable(_QUOTATION.sub("…", message))
+
+
+def _printable(words: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in words)
 
 
 def _decoded(dataset: Dataset, keyword: str) -> str:
@@ -72,7 +84,7 @@ def reason_to_ignore(path: Path) -> str:
     """Why this image is never denoised, or nothing. A damaged CT image is kept, and fails its series."""
     found = find_scans(path)
     if found.skipped and not found.failed:
-        return found.skipped[0].reason
+        return without_quotations(found.skipped[0].reason)
     if found.scans and not found.scans[0].derived:
         with reading(path), open_dicom(DiskFile(path)) as (dataset, _):
             if text(dataset, "Manufacturer") == "monai-psl":  # an anonymiser has removed our mark

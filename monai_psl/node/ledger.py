@@ -20,7 +20,9 @@ PRAGMA journal_mode = TRUNCATE;
 PRAGMA synchronous = FULL;
 PRAGMA secure_delete = ON;
 BEGIN EXCLUSIVE;
-CREATE TABLE IF NOT EXISTS series (key TEXT PRIMARY KEY, state TEXT, since REAL, expires REAL, record TEXT);
+CREATE TABLE IF NOT EXISTS series (
+    key TEXT PRIMARY KEY, state TEXT, since REAL, expires REAL, outstanding TEXT, record TEXT
+);
 CREATE TABLE IF NOT EXISTS contents (key TEXT PRIMARY KEY, made TEXT, cleared TEXT);
 CREATE INDEX IF NOT EXISTS by_state ON series (state, since);
 CREATE INDEX IF NOT EXISTS by_expiry ON series (expires);
@@ -45,7 +47,7 @@ class Series(BaseModel):
         since: When it entered its state.
         expires: When its files are removed or, if they are gone, when it is forgotten.
         description: Safe to show, unlike those in `traits`.
-        interrupted: Whether the association that brought its last image has yet to end well.
+        interrupted: Whether more images should be expected if the node stops now.
         revision: Counts the times that it began to arrive.
         output_revision: The revision that was denoised last, which names the output's folder.
         delivered: When each destination had all of that output.
@@ -82,6 +84,14 @@ class Series(BaseModel):
         """The destinations that have neither taken nor refused it."""
         return [name for name in self.destinations if name not in self.delivered | self.refused]
 
+    @property
+    def may_be_retried(self) -> bool:
+        return (
+            self.has_files
+            if self.state == State.FAILED
+            else self.state == State.SENDING and bool(self.refused)
+        )
+
     def __str__(self) -> str:
         return f"{self.key} (series {'?' if self.number is None else self.number} from {self.sender})"
 
@@ -97,7 +107,7 @@ class Ledger:
     """For one thread at a time."""
 
     def __init__(self, path: Path) -> None:
-        self._database = sqlite3.connect(path, timeout=2, check_same_thread=False)
+        self._database = sqlite3.connect(path, timeout=1, check_same_thread=False)
         try:
             if self._database.execute("PRAGMA user_version").fetchone()[0] > FORMAT:
                 raise sqlite3.NotSupportedError("a later version of monai-psl wrote it")
@@ -118,8 +128,11 @@ class Ledger:
 
     def save(self, series: Series, contents: Contents | None = None) -> None:
         with self._database:
-            row = (series.key, series.state, series.since, series.expires, series.model_dump_json())
-            self._database.execute("REPLACE INTO series VALUES (?, ?, ?, ?, ?)", row)
+            outstanding = "".join(f"\n{name}\n" for name in series.outstanding)
+            row = (series.key, series.state, series.since, series.expires, outstanding)
+            self._database.execute(
+                "REPLACE INTO series VALUES (?, ?, ?, ?, ?, ?)", (*row, series.model_dump_json())
+            )
             if contents is not None:
                 keys = (series.key, *map(" ".join, contents))
                 self._database.execute("REPLACE INTO contents VALUES (?, ?, ?)", keys)
@@ -131,6 +144,11 @@ class Ledger:
 
     def oldest(self, state: State) -> Iterator[Series]:
         return self._select("state = ? ORDER BY since", state)
+
+    def bound_for(self, destination: str) -> Iterator[Series]:
+        """The series that are ready for a destination, oldest first."""
+        condition = "state = ? AND instr(outstanding, ?) ORDER BY since"
+        return self._select(condition, State.SENDING, f"\n{destination}\n")
 
     def newest(self, state: State, count: int) -> Iterator[Series]:
         return self._select("state = ? ORDER BY since DESC LIMIT ?", state, count)

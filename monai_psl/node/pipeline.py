@@ -8,7 +8,7 @@ sent, and is never made twice from the same images, so it has one set of UIDs.
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,13 +22,13 @@ DAY_S = 86400
 REMEMBER_DAYS = 30
 
 MADE_AGAIN = "Images came late, so the whole series is made again."
-REPLACES = "It replaces a shorter series that may have been delivered."
+SHORTER_ONE = "A shorter one may have been delivered before."
 MADE_APART = (
     "Images came late, after the rest had left the spool, so they make a series of their own. "
     "Send the whole series again to get it in one piece."
 )
 SENT_TWICE = "It was received again, and is not delivered twice."
-INTERRUPTED = "Its sender was cut off, so it waits longer for the rest."
+INTERRUPTED = "Its transfer may have been cut off, so it waits longer for the rest."
 
 _MAX_TRAITS = 64
 _EXPIRE_AT_ONCE = 10
@@ -86,23 +86,25 @@ class Pipeline:
         series = _new_series(header, key_of(header.series, reason))
         with self._lock:
             if self._ledger.get(series.key) is None:
-                self._conclude(series, State.SKIPPED, header.conceal(reason))
+                self._conclude(series, State.SKIPPED, reason)
 
-    def end_association(self, keys: Iterable[str], *, well: bool) -> None:
+    def end_association(self, image_counts: Mapping[str, int], *, well: bool) -> None:
         """A sender that was cut off or refused will be back with the rest, so its series wait longer."""
         with self._lock:
-            for series in map(self._ledger.get, keys):
-                if series and series.state == State.ARRIVING:
-                    series.interrupted = not well
-                    if well:
-                        self._ledger.save(series)
-                    else:
-                        self._wait_for_more(series)
+            for series in map(self._ledger.get, image_counts):
+                if series is None or series.state != State.ARRIVING:
+                    continue
+                if not well:
+                    series.interrupted = True
+                    self._wait_for_more(series)
+                elif image_counts[series.key] > 1:  # with one image to an association, a release says nothing
+                    series.interrupted = False
+                    self._ledger.save(series)
 
-    def settle(self) -> None:
-        """Move on the series that have been quiet for long enough."""
+    def settle(self, ahead_s: float = 0) -> None:
+        """Move on the series that have been quiet for long enough, or will have been in `ahead_s`."""
         with self._lock:
-            now = time.monotonic()
+            now = time.monotonic() + ahead_s
             for key in [key for key, until in self._quiet_until.items() if until <= now]:
                 if series := self._ledger.get(key):
                     self._decide(series)
@@ -145,10 +147,7 @@ class Pipeline:
 
     def next_delivery(self, destination: str, is_due: Callable[[str], bool]) -> Series | None:
         with self._lock:
-            sending = self._ledger.oldest(State.SENDING)
-            return next(
-                (each for each in sending if destination in each.outstanding and is_due(each.key)), None
-            )
+            return next((each for each in self._ledger.bound_for(destination) if is_due(each.key)), None)
 
     def finish_delivery(self, sent: Series, destination: str, refusal: str = "") -> None:
         with self._lock:
@@ -169,17 +168,17 @@ class Pipeline:
         """Give a failed series another try. Output that was made is sent as it is."""
         with self._lock:
             series = self._ledger.get(key)
-            if series and series.state == State.FAILED and series.has_files:
+            if series and series.may_be_retried:
                 log.info("%s is tried again", series)
                 series.revision += 1
                 self._decide(series)
 
-    def expire(self) -> None:
-        """Remove the files of series whose time is up, and in the end their records."""
-        if time.monotonic() - self._started < self._config.late_window_s:
+    def expire(self, ahead_s: float = 0) -> None:
+        """Remove the files of series whose time is up within `ahead_s`, and in the end their records."""
+        if time.monotonic() + ahead_s - self._started < self._config.late_window_s:
             return  # late images could not come while the node was down
         with self._lock:
-            for series in self._ledger.expired(time.time(), _EXPIRE_AT_ONCE):
+            for series in self._ledger.expired(time.time() + ahead_s, _EXPIRE_AT_ONCE):
                 if series.has_files:
                     self._remove_files(series)
                 else:
@@ -227,7 +226,7 @@ class Pipeline:
         if rule and wanted and (wanted.keys() != made or lacks_output):
             if made and wanted.keys() != made:
                 series.notes = []
-                self._note(series, f"{MADE_AGAIN} {REPLACES}" if cleared <= wanted.keys() else MADE_APART)
+                self._note(series, f"{MADE_AGAIN} {SHORTER_ONE}" if cleared <= wanted.keys() else MADE_APART)
             series.image_count, series.settled_at = len(wanted), time.time()
             self._enter(series, State.WAITING)
             self._ledger.save(series)
@@ -317,5 +316,5 @@ def _new_series(header: Header, key: str) -> Series:
         received_at=now,
         sender=traits.sender,
         number=header.series_number,
-        description=header.conceal(traits.description),
+        description=header.shown_description,
     )

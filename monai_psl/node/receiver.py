@@ -8,6 +8,7 @@ import sqlite3
 import ssl
 import sys
 import threading
+from collections import Counter
 from typing import Any
 
 from pydicom import uid
@@ -66,7 +67,7 @@ class _Connection:
     """What one association has brought, and a cap on what it may make the node hold in memory."""
 
     def __init__(self, association: Association, max_object_bytes: float) -> None:
-        self.series: set[str] = set()
+        self.image_counts: Counter[str] = Counter()
         self.was_refused = self.has_asked = False
         self.unanswered_bytes = 0
         self._max_object_bytes, self._address = max_object_bytes, association.requestor.address
@@ -186,7 +187,7 @@ class Receiver:
             if reason := reason_to_ignore(draft):
                 self._pipeline.ignore(header, reason)
                 return
-            connection.series.add(header.series)
+            connection.image_counts[header.series] += 1
             sync(draft)
             self._pipeline.receive(header, draft)
 
@@ -196,7 +197,7 @@ class Receiver:
     def _on_end(self, event: evt.Event) -> None:
         connection = self._connections[event.assoc]
         well = event.event == evt.EVT_RELEASED and not connection.was_refused
-        self._pipeline.end_association(connection.series, well=well)
+        self._pipeline.end_association(connection.image_counts, well=well)
 
     def _on_close(self, event: evt.Event) -> None:
         """A port check that connects and leaves would otherwise count as an association until a timeout."""

@@ -4,7 +4,15 @@ import fnmatch
 from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainValidator, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainValidator,
+    PositiveFloat,
+    model_validator,
+)
 
 from monai_psl.node.peers import Peer
 
@@ -15,7 +23,13 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Patterns = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+def _check_filled(pattern: str) -> str:
+    if not pattern.strip():
+        raise ValueError("the pattern is empty; leave the condition out to take any value")
+    return pattern.strip()
+
+
+Patterns = Annotated[tuple[Annotated[str, AfterValidator(_check_filled)], ...], BeforeValidator(as_list)]
 Peers = Annotated[tuple[Annotated[Peer, PlainValidator(Peer.parse)], ...], BeforeValidator(as_list)]
 
 

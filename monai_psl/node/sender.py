@@ -1,6 +1,7 @@
 """The storage SCU: forwards denoised series to one destination, and tries again while it is down."""
 
 import logging
+import re
 import socket
 import threading
 import time
@@ -23,7 +24,7 @@ from monai_psl.node.peers import SOCKET_HANDLERS, Peer, application_entity, hang
 from monai_psl.node.pipeline import Pipeline
 from monai_psl.node.spool import Spool
 
-MAX_REFUSALS = 3
+MAX_REFUSALS = 5
 
 _SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 _ALREADY_THERE = 0x0111
@@ -56,9 +57,8 @@ class _ConnectErrors(logging.Handler):
     """pynetdicom tells only its log why it could not connect, from the association's own thread."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _, found, cause = record.getMessage().partition("TCP Initialisation Error: ")
-        if found:
-            threading.current_thread().connect_error = cause  # type: ignore[attr-defined]
+        if found := re.match(r"TCP Initialisation Error: (?:\[.*?\] )?(.*)", record.getMessage()):
+            threading.current_thread().connect_error = found[1]  # type: ignore[attr-defined]
 
 
 logging.getLogger("pynetdicom.transport").addHandler(_ConnectErrors())
@@ -163,7 +163,7 @@ def _why_not_established(association: Any) -> str:
         return f"it rejects the association ({association.acceptor.primitive.reason_str})"
     if cause := getattr(association.dul, "connect_error", ""):
         return f"cannot connect: {cause}"
-    return "it does not answer as a DICOM peer; check the port, and whether it wants TLS"
+    return "it does not answer as a DICOM peer; check the port and the TLS settings"
 
 
 def _store(association: Association, file: Path, sop_class: uid.UID, message_id: int) -> None:

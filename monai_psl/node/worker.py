@@ -4,13 +4,11 @@ import errno
 import logging
 import os
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from monai_psl.errors import ScanError
 from monai_psl.node.denoiser import Denoiser, DenoiserDied, DenoiserProcess, Outcome
-from monai_psl.node.header import Header
+from monai_psl.node.header import without_quotations
 from monai_psl.node.loops import Backoff, describe_fault
 from monai_psl.node.pipeline import Job, Pipeline
 from monai_psl.node.spool import Spool, sync
@@ -80,7 +78,7 @@ class Worker:
         with self._spool.draft() as draft:
             outcome = self._denoise(job, draft)
             if outcome.failure:
-                return _conceal(job, outcome.failure)
+                return without_quotations(outcome.failure)
             self._pipeline.finish_job(
                 job,
                 draft,
@@ -99,11 +97,3 @@ class Worker:
         except OSError as error:
             return Outcome(failure=describe_fault(error))
         return outcome
-
-
-def _conceal(job: Job, failure: str) -> str:
-    """A parser's message may quote the header."""
-    for file in job.images.values():
-        with suppress(ScanError):
-            return Header.read(file).conceal(failure)
-    return "its images cannot be read"
