@@ -6,6 +6,7 @@ import ssl
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pynetdicom import AE, evt
 
@@ -76,15 +77,20 @@ def application_entity(ae_title: str) -> AE:
     return entity
 
 
+def socket_of(association: Any) -> socket.socket:
+    """It is None once the association has ended."""
+    return association.dul.socket.socket
+
+
 def _prepare_socket(event: evt.Event) -> None:
-    connection = event.assoc.dul.socket.socket
+    connection = socket_of(event.assoc)
     connection.settimeout(IDLE_TIMEOUT_S)  # pynetdicom would wait for ever on a peer that stops mid-message
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def _acknowledge_at_once(event: evt.Event) -> None:
     """DCMTK holds back the rest of a message until its start is acknowledged, which Linux delays by 40 ms."""
-    if hasattr(socket, "TCP_QUICKACK") and (connection := event.assoc.dul.socket.socket):
+    if hasattr(socket, "TCP_QUICKACK") and (connection := socket_of(event.assoc)):
         with suppress(OSError):
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 

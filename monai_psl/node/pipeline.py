@@ -8,7 +8,7 @@ sent, and is never made twice from the same images, so it has one set of UIDs.
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -78,8 +78,10 @@ class Pipeline:
             series.has_files = series.interrupted = True
             if series != known:
                 self._ledger.save(series)
-            self._quiet_until[series.key] = time.monotonic() + self._config.settle
-            self._spool.keep_image(series.key, header.image, synced_draft)
+            try:
+                self._spool.keep_image(series.key, header.image, synced_draft)
+            finally:
+                self._quiet_until[series.key] = time.monotonic() + self._config.settle
 
     def ignore(self, header: Header, reason: str) -> None:
         """Note an image that is never denoised, apart from any slices that share its series."""
@@ -101,11 +103,13 @@ class Pipeline:
                     series.interrupted = False
                     self._ledger.save(series)
 
-    def settle(self, ahead_s: float = 0) -> None:
+    def settle(self, ahead_s: float = 0, in_transit: Container[str] = ()) -> None:
         """Move on the series that have been quiet for long enough, or will have been in `ahead_s`."""
         with self._lock:
             now = time.monotonic() + ahead_s
-            for key in [key for key, until in self._quiet_until.items() if until <= now]:
+            for key in [
+                key for key, until in self._quiet_until.items() if until <= now and key not in in_transit
+            ]:
                 if series := self._ledger.get(key):
                     self._decide(series)
                 del self._quiet_until[key]

@@ -17,7 +17,7 @@ from pynetdicom import build_context, evt
 from pynetdicom.association import Association
 from pynetdicom.dsutils import encode_file_meta
 from pynetdicom.service_class import NonPatientObjectStorageServiceClass, StorageServiceClass
-from pynetdicom.sop_class import Verification, uid_to_service_class
+from pynetdicom.sop_class import uid_to_service_class
 from pynetdicom.transport import ThreadedAssociationServer
 
 from monai_psl.errors import PslError, ScanError
@@ -31,6 +31,7 @@ from monai_psl.node.pipeline import Pipeline
 from monai_psl.node.spool import MB, Spool, sync
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+VERIFICATION = "1.2.840.10008.1.1"
 READABLE_SYNTAXES = (*uid.UncompressedTransferSyntaxes, *DECODERS)
 
 _MAY_BE_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K)
@@ -68,6 +69,7 @@ class _Connection:
 
     def __init__(self, association: Association, max_object_bytes: float) -> None:
         self.image_counts: Counter[str] = Counter()
+        self.latest_series: str | None = None
         self.was_refused = self.has_asked = False
         self.unanswered_bytes = 0
         self._max_object_bytes, self._address = max_object_bytes, association.requestor.address
@@ -111,13 +113,14 @@ class Receiver:
         tls = tls_context(listening=True, **dict(config.listen_tls)) if config.listen_tls else None
         address = (config.bind or "127.0.0.1", config.port)
         try:
-            self._server: Any = entity.make_server(
-                address, contexts=[build_context(Verification)], evt_handlers=handlers, server_class=_Server
+            server: Any = entity.make_server(
+                address, contexts=[build_context(VERIFICATION)], evt_handlers=handlers, server_class=_Server
             )
         except OSError as error:
             raise PslError(f"cannot listen on {address[0]}, port {address[1]}: {error.strerror}") from error
-        self._server.tls = tls
-        self.host, self.port = self._server.server_address[:2]
+        self._server, server.tls = server, tls
+        self.host: str = server.server_address[0]
+        self.port: int = server.server_address[1]
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.1,), daemon=True)
 
     def start(self) -> None:
@@ -133,16 +136,23 @@ class Receiver:
             if association.is_alive():
                 association.join(CONNECT_TIMEOUT_S)
 
+    def series_in_transit(self) -> set[str | None]:
+        """Those whose sender is in the middle of an image, as on a slow link. They are not quiet."""
+        connections = list(self._connections.items())
+        return {
+            each.latest_series for peer, each in connections if peer.is_established and each.unanswered_bytes
+        }
+
     def _on_open(self, event: evt.Event) -> None:
         for association in list(self._connections):
             if association.ident and not association.is_alive():
                 self._connections.pop(association, None)
         self._connections[event.assoc] = _Connection(event.assoc, self._config.max_object_mb * MB)
 
-    def _on_request(self, event: evt.Event) -> None:
+    def _on_request(self, event: Any) -> None:
         """Support what was asked for: copying every known context for each association takes too long."""
         self._connections[event.assoc].has_asked = True
-        offers: dict[str, list[uid.UID]] = {}
+        offers: dict[str, list[str]] = {}
         for context in event.assoc.requestor.primitive.presentation_context_definition_list:
             offers.setdefault(context.abstract_syntax, []).extend(context.transfer_syntax)
         contexts = [(sop_class, _acceptable(sop_class, offered)) for sop_class, offered in offers.items()]
@@ -154,7 +164,7 @@ class Receiver:
         why = "it is not among --allow" if is_stranger else "max_associations are open"
         log.warning("Rejected %r at %s: %s", sender.ae_title, sender.address, why)
 
-    def _on_store(self, event: evt.Event) -> int | Dataset:
+    def _on_store(self, event: Any) -> int | Dataset:
         connection, sender = self._connections[event.assoc], event.assoc.requestor.ae_title
         try:
             self._store(event, connection, sender)
@@ -175,7 +185,7 @@ class Receiver:
         answer.Status, answer.ErrorComment = status, cause.encode("ascii", "replace").decode()[:64]
         return answer
 
-    def _store(self, event: evt.Event, connection: _Connection, sender: str) -> None:
+    def _store(self, event: Any, connection: _Connection, sender: str) -> None:
         content = event.request.DataSet.getbuffer()
         if not self._spool.has_room(len(content)):
             raise OSError(errno.ENOSPC, "the spool's disk is full")
@@ -188,6 +198,7 @@ class Receiver:
                 self._pipeline.ignore(header, reason)
                 return
             connection.image_counts[header.series] += 1
+            connection.latest_series = header.series
             sync(draft)
             self._pipeline.receive(header, draft)
 
@@ -199,16 +210,16 @@ class Receiver:
         well = event.event == evt.EVT_RELEASED and not connection.was_refused
         self._pipeline.end_association(connection.image_counts, well=well)
 
-    def _on_close(self, event: evt.Event) -> None:
+    def _on_close(self, event: Any) -> None:
         """A port check that connects and leaves would otherwise count as an association until a timeout."""
         if not self._connections[event.assoc].has_asked:
             event.assoc.dul.to_user_queue.put(None)
 
 
-def _acceptable(sop_class: str, offered: list[uid.UID]) -> list[uid.UID]:
+def _acceptable(sop_class: str, offered: list[str]) -> list[str]:
     """In the sender's order, but lossy last. Other objects than CT are dropped, so any syntax will do."""
     is_storage = uid_to_service_class(sop_class) in (StorageServiceClass, NonPatientObjectStorageServiceClass)
-    if not is_storage and sop_class != Verification:
+    if not is_storage and sop_class != VERIFICATION:
         return []
     usable = [
         each for each in dict.fromkeys(offered) if each in READABLE_SYNTAXES or sop_class not in CT_CLASSES

@@ -20,7 +20,7 @@ from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, STORAGE_SERVICE_CL
 from monai_psl.node.config import Config, TlsFiles
 from monai_psl.node.ledger import Series
 from monai_psl.node.loops import Backoff, describe_fault
-from monai_psl.node.peers import SOCKET_HANDLERS, Peer, application_entity, hang_up, tls_context
+from monai_psl.node.peers import SOCKET_HANDLERS, Peer, application_entity, hang_up, socket_of, tls_context
 from monai_psl.node.pipeline import Pipeline
 from monai_psl.node.spool import Spool
 
@@ -153,7 +153,7 @@ class Sender:
             hang_up(self._connection)
 
     def _on_open(self, event: evt.Event) -> None:
-        self._connection = event.assoc.dul.socket.socket
+        self._connection = socket_of(event.assoc)
         if self._stopping:
             hang_up(self._connection)
 

@@ -47,8 +47,9 @@ class Node:
             ]
             stack.callback(self._stop)
             self.pipeline.on_work = self._wake
-            for part in (*self._loops, self.receiver):
-                part.start()
+            for loop in self._loops:
+                loop.start()
+            self.receiver.start()
             self._running = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -60,8 +61,9 @@ class Node:
     def retry(self, key: str) -> None:
         """Try a failed series again, or a waiting one now."""
         self.pipeline.retry(key)
-        for part in (self.worker, *self.senders.values()):
-            part.hurry(key)
+        self.worker.hurry(key)
+        for sender in self.senders.values():
+            sender.hurry(key)
         self._wake()
 
     def delays(self, series: Series) -> dict[str, str]:
@@ -81,7 +83,7 @@ class Node:
         return faults
 
     def _keep_house(self) -> bool:
-        self.pipeline.settle()
+        self.pipeline.settle(in_transit=self.receiver.series_in_transit())
         self.pipeline.expire()
         return False
 
@@ -90,8 +92,12 @@ class Node:
             loop.wake()
 
     def _stop(self) -> None:
-        for part in (*self._loops, self.worker, *self.senders.values(), self.receiver):
-            part.stop()
+        for loop in self._loops:
+            loop.stop()
+        for sender in self.senders.values():
+            sender.stop()
+        self.worker.stop()
+        self.receiver.stop()
         for loop in self._loops:
             if loop.is_alive():
                 loop.join(CONNECT_TIMEOUT_S + 1)

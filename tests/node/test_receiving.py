@@ -196,6 +196,18 @@ def test_a_full_disk_gets_out_of_resources_and_the_series_waits_for_the_rest(sta
     assert len(pacs.images) == 4 and not node.faults()
 
 
+def test_a_series_is_not_quiet_while_its_sender_is_in_the_middle_of_an_image(start, tmp_path):
+    node, (file,) = start(), ct(tmp_path / "ct", 1)
+    association = associate(node, (uid.CTImageStorage, uid.ExplicitVRLittleEndian))
+    association.send_c_store(pydicom.dcmread(file))
+    assert not node.receiver.series_in_transit()
+    association.dul.socket.send(b"\4\0\0\0\1\0")  # only the header of a P-DATA PDU
+    node.pipeline.settle(ahead_s=2 * HOUR_S, in_transit=wait_for(node.receiver.series_in_transit))
+    assert listed(node, "arriving")
+    association.dul.socket.close()
+    wait_for(lambda: not node.receiver.series_in_transit())
+
+
 def test_images_are_refused_before_the_disk_is_quite_full(start, tmp_path):
     node = start(min_free_mb=2**40)
     assert "OutOfResources" in send(node, *ct(tmp_path / "ct", 1), "-v", check=False)
