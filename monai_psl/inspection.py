@@ -1,14 +1,17 @@
 """What is under a path: each scan's size, spacing, kernel and noise, and why any file is not used."""
 
 import json
+import os
+import sys
 from collections import defaultdict
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
+from monai_psl.console import Console
+from monai_psl.denoising.batch import each_scan
 from monai_psl.errors import ScanError
 from monai_psl.io import Scan, Skip, find_scans
 from monai_psl.io.encoding import Scale
@@ -81,20 +84,34 @@ class Inspection:
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def inspect(source: Path | str, *, series: int | None = None, scale: Scale | None = None) -> Inspection:
-    """Find the scans that `denoise` would take, and measure each."""
-    found, source = find_scans(source, series=series, scale=scale), Path(source)
-    scans = []
-    for scan in tqdm(found.scans, unit="scan", delay=2, leave=False, disable=None):
-        try:
-            scans.append(_facts(scan))
-        except ScanError as error:
-            found.failed.append(Skip(scan.files[0], str(error)))
-        finally:
-            scan.close()
+def inspect(
+    source: str | os.PathLike, *, series: int | str | None = None, scale: Scale | None = None
+) -> Inspection:
+    """Find the scans that `denoise` would take, and measure each. Nothing is written.
+
+    Args:
+        source: a file, or any tree of folders.
+        series: take only this DICOM series.
+        scale: slope and intercept to HU, for files that lack them.
+
+    Returns:
+        Its `scans` have each one's size, spacing, kernel and noise; `skipped` and `failed` say why a file is
+        not used. `as_text()` and `as_json()` give what the command prints.
+
+    Example:
+        >>> [scan.noise_hu for scan in monai_psl.inspect("scans").scans]
+    """
+    source = Path(source).expanduser()
+    found, scans = find_scans(source, series=series, scale=scale), []
+    console = Console(quiet=not sys.stderr.isatty())
+    for scan, outcome in each_scan(found.scans, lambda scan, _: _facts(scan), "Measuring", console):
+        if isinstance(outcome, ScanError):
+            found.failed.append(Skip(scan.files[0], str(outcome)))
+        else:
+            scans.append(outcome)
     base = source if source.is_dir() else source.parent
     skipped, failed = (
-        [Skip(skip.path.relative_to(base), skip.reason) for skip in skips]
+        [Skip(Path(os.path.relpath(skip.path, base)), skip.reason) for skip in skips]
         for skips in (found.skipped, found.failed)
     )
     return Inspection(scans, skipped, failed)

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_scan_options
-from monai_psl.errors import UsageError
 
 
 def add_parser(subparsers: Any) -> None:
@@ -24,11 +23,10 @@ def add_parser(subparsers: Any) -> None:
         "nargs": 3,
         "action": "append",
         "metavar": ("SLICE", "ROW", "COLUMN"),
-        "default": [],
     }
     regions.add_argument("--flat", **place, help="centre of a flat region for the noise; may be repeated")
     regions.add_argument("--background", **place, help="centre of a background region for CNR; likewise")
-    regions.add_argument("--region-px", type=int, default=24, metavar="N", help="their side (default 24)")
+    regions.add_argument("--region-px", type=int, metavar="N", help="their side (default 24)")
     parser.set_defaults(run=run)
 
 
@@ -37,9 +35,9 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reference", metavar="REF", type=Path, help="the same scans at full dose")
     parser.add_argument(
         "--window",
+        dest="window_hu",
         type=float,
         nargs=2,
-        default=(-160.0, 240.0),
         metavar=("LOW", "HIGH"),
         help="in HU, for PSNR and SSIM (default -160 240)",
     )
@@ -48,24 +46,13 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="show only problems and errors")
 
 
-def report_keywords(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("reference", "series", "scale", "overwrite", "quiet")}
+def given(args: argparse.Namespace) -> dict[str, Any]:
+    """The options that were given, under the Python function's names."""
+    return {name: value for name, value in vars(args).items() if name != "run" and value is not None}
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.region_px < 8:
-        raise UsageError("--region-px must be at least 8.")
-    from monai_psl.evaluation.assessment import Settings
     from monai_psl.evaluation.evaluate import evaluate
-    from monai_psl.evaluation.regions import Roi
 
-    def regions(centres: list[list[int]]) -> dict[int, list[Roi]]:
-        by_slice: dict[int, list[Roi]] = {}
-        back = 1 + args.region_px // 2
-        for number, row, column in centres:
-            by_slice.setdefault(number - 1, []).append(Roi(row - back, column - back, args.region_px))
-        return by_slice
-
-    settings = Settings(tuple(args.window), regions(args.flat), regions(args.background))
-    evaluate(args.source, args.denoised, args.output, settings=settings, **report_keywords(args))
+    evaluate(**given(args))
     return 0

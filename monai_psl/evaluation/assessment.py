@@ -1,19 +1,34 @@
 """Measure what denoising did to one scan, streaming it a few slices at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from monai_psl.errors import ScanError, UsageError
+from monai_psl.evaluation.evenness import EvennessTally
 from monai_psl.evaluation.fidelity import SOFT_TISSUE_WINDOW_HU
-from monai_psl.evaluation.regions import Roi, find_background_rois, find_flat_rois
-from monai_psl.evaluation.resolution import Edges, find_edges, find_soft_tissue_edges, mean_pixel_mm
+from monai_psl.evaluation.regions import (
+    ROI_PX,
+    Roi,
+    find_background_rois,
+    find_flat_rois,
+    find_small_rois,
+    smooth,
+)
+from monai_psl.evaluation.resolution import (
+    LOCATING_BLUR_PX,
+    Edges,
+    find_edges,
+    find_soft_tissue_edges,
+    mean_pixel_mm,
+)
 from monai_psl.evaluation.tallies import EdgeTally, FidelityTally, Images, NoiseTally, ShiftTally, Summary
 from monai_psl.io import Scan
 
 SLAB_PIXELS = 8 * 512**2
-EDGE_FINDERS: dict[str, Callable[[np.ndarray], Edges]] = {
+MIN_REGION_PX = 8
+EDGE_FINDERS: dict[str, Callable[..., Edges]] = {
     "high_contrast": find_edges,
     "soft_tissue": find_soft_tissue_edges,
 }
@@ -30,6 +45,31 @@ class Settings:
     def __post_init__(self) -> None:
         if not -np.inf < self.window_hu[0] < self.window_hu[1] < np.inf:
             raise UsageError("Give the window as its lowest and then its highest HU, such as -160 240.")
+
+    @classmethod
+    def of(
+        cls,
+        window_hu: Sequence[float],
+        flat: Sequence[Sequence[int]] = (),
+        background: Sequence[Sequence[int]] = (),
+        region_px: int = ROI_PX,
+    ) -> "Settings":
+        """From the centres of regions as users give them: slice, row and column, counted from 1."""
+        if region_px < MIN_REGION_PX:
+            raise UsageError(f"A region's side must be at least {MIN_REGION_PX} pixels.")
+        if np.shape(window_hu) != (2,) or any(np.shape(centre) != (3,) for centre in [*flat, *background]):
+            raise UsageError("Give the window as (low, high), and regions as a list of (slice, row, column).")
+
+        def by_slice(centres: Sequence[Sequence[int]]) -> dict[int, list[Roi]]:
+            rois: dict[int, list[Roi]] = {}
+            back = 1 + region_px // 2
+            for number, row, column in centres:
+                rois.setdefault(round(number) - 1, []).append(
+                    Roi(round(row) - back, round(column) - back, region_px)
+                )
+            return rois
+
+        return cls((float(window_hu[0]), float(window_hu[1])), by_slice(flat), by_slice(background))
 
     def check_regions(self, shape: tuple[int, int, int]) -> None:
         for index, rois in [*self.flat.items(), *self.background.items()]:
@@ -57,7 +97,8 @@ class Assessment:
         settings.check_regions(source.shape)
         slices, rows, columns = source.shape
         self.scans, self.settings = scans, settings
-        self.noise = NoiseTally(slices, source.pixel_mm)
+        self._in_soft_tissue, self._elsewhere = (NoiseTally(slices, source.pixel_mm) for _ in range(2))
+        self.evenness = EvennessTally()
         self.shift = ShiftTally()
         self.edges = {name: EdgeTally(slices, mean_pixel_mm(source.pixel_mm)) for name in EDGE_FINDERS}
         self.fidelity = FidelityTally(settings.window_hu) if "reference" in scans else None
@@ -67,9 +108,13 @@ class Assessment:
             self._add_slab(start, min(start + step, slices))
             on_slices(min(step, slices - start))
 
-    def flat_rois(self, index: int, image: np.ndarray) -> list[Roi]:
-        given = self.settings.flat
-        return _clear_of_padding(given.get(index, []), image) if given else find_flat_rois(image)
+    @property
+    def noise(self) -> NoiseTally:
+        return (
+            self._in_soft_tissue
+            if self._in_soft_tissue.regions or not self._elsewhere.regions
+            else self._elsewhere
+        )
 
     def summary(self) -> Summary:
         """The scan's entry in `metrics.json`. It names no file and no patient."""
@@ -79,6 +124,12 @@ class Assessment:
             "pixel_mm": list(source.pixel_mm),
             **(self.fidelity.summary() if self.fidelity else {}),
             **self.noise.summary(),
+            "noise_measured_in": "your regions"
+            if self.settings.flat
+            else "other tissue"
+            if self.noise is self._elsewhere
+            else "soft tissue",
+            "evenness": self.evenness.summary(),
             **self.shift.summary(),
             "edges": {name: tally.summary(self.noise.input_hu) for name, tally in self.edges.items()},
             "lost_pixels": self.lost_pixels,
@@ -96,15 +147,28 @@ class Assessment:
             self._add_slice(start + offset, {name: slab[offset] for name, slab in slabs.items()})
 
     def _add_slice(self, index: int, images: Images) -> None:
-        image, given = images["input"], self.settings.background
-        background = _clear_of_padding(given.get(index, []), image) if given else find_background_rois(image)
-        self.noise.add(index, images, self.flat_rois(index, image), background)
-        self.shift.add(images)
+        image, settings = images["input"], self.settings
+        smoothed = smooth(image)
+        flat = (
+            _given(settings.flat, index, image) if settings.flat else find_flat_rois(image, smoothed=smoothed)
+        )
+        background = (
+            _given(settings.background, index, image)
+            if settings.background
+            else find_background_rois(image, smoothed)
+        )
+        self._in_soft_tissue.add(index, images, flat, background)
+        if not (settings.flat or self._in_soft_tissue.regions):
+            self._elsewhere.add(index, images, find_small_rois(image, smoothed), [])
+        self.evenness.add(index, images, smoothed)
+        self.shift.add(images, smoothed)
+        for_edges = smooth(image, LOCATING_BLUR_PX)
         for name, find in EDGE_FINDERS.items():
-            self.edges[name].add(index, images, find(image))
+            self.edges[name].add(index, images, find(image, smoothed=for_edges))
 
 
-def _clear_of_padding(rois: list[Roi], image: np.ndarray) -> list[Roi]:
+def _given(by_slice: dict[int, list[Roi]], index: int, image: np.ndarray) -> list[Roi]:
+    rois = by_slice.get(index, [])
     if any(np.isnan(roi.cut(image)).any() for roi in rois):
         raise ScanError("A region that you gave touches the scan's padding. Move it into the body.")
     return rois

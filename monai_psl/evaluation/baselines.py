@@ -6,13 +6,15 @@ Example::
     denoised = tuned(noisy)
 """
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
-import cv2
 import numpy as np
 from scipy.optimize import minimize_scalar
-from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
+
+from monai_psl.errors import PslError
 
 # The search covers these multiples of the noise level; the best value of every filter lies well inside.
 STRENGTH_RANGE = (0.05, 20.0)
@@ -29,7 +31,8 @@ class Baseline:
     """
 
     name: str
-    filter_slice: Callable[[np.ndarray, float, int], np.ndarray]
+    module: str
+    filter_slice: Callable[[Any, np.ndarray, float, int], np.ndarray]
     radii_px: tuple[int, ...]
     strength: float = 1.0
     radius_px: int = 1
@@ -38,32 +41,47 @@ class Baseline:
     def __call__(self, noisy: np.ndarray) -> np.ndarray:
         noisy = np.ascontiguousarray(noisy, np.float32)
         slices = noisy.reshape(-1, *noisy.shape[-2:])
-        filtered = np.stack([self.filter_slice(image, self.strength, self.radius_px) for image in slices])
+        library = self.library()
+        filtered = np.stack(
+            [self.filter_slice(library, image, self.strength, self.radius_px) for image in slices]
+        )
         return noisy + self.blend * (filtered.reshape(noisy.shape) - noisy)
+
+    def library(self) -> Any:
+        """The module that has the filter. It comes with an extra, which nothing else needs."""
+        try:
+            return importlib.import_module(self.module)
+        except ImportError as error:
+            raise PslError(
+                f"{self.name} needs {self.module}, which cannot be imported ({error}). "
+                "Install it with: pip install 'monai-psl[baselines]'"
+            ) from error
 
     @property
     def settings(self) -> dict[str, float]:
         return {"strength": self.strength, "radius_px": self.radius_px, "blend": self.blend}
 
 
-def _total_variation(image: np.ndarray, strength: float, _radius_px: int) -> np.ndarray:
+def _total_variation(restoration: Any, image: np.ndarray, strength: float, _radius_px: int) -> np.ndarray:
     # The default tolerance stops long before the minimum, which would handicap the baseline.
-    return denoise_tv_chambolle(image, weight=strength, eps=2e-5)
+    return restoration.denoise_tv_chambolle(image, weight=strength, eps=2e-5)
 
 
-def _non_local_means(image: np.ndarray, strength: float, radius_px: int) -> np.ndarray:
+def _non_local_means(restoration: Any, image: np.ndarray, strength: float, radius_px: int) -> np.ndarray:
     # In float32 the running sums of squared HU lose the small differences that set the weights.
-    filtered = denoise_nl_means(image.astype(np.float64), 2 * radius_px + 1, NLM_SEARCH_RADIUS_PX, h=strength)
+    filtered = restoration.denoise_nl_means(
+        image.astype(np.float64), 2 * radius_px + 1, NLM_SEARCH_RADIUS_PX, h=strength
+    )
     return filtered.astype(np.float32)
 
 
-def _guided_filter(image: np.ndarray, strength: float, radius_px: int) -> np.ndarray:
-    return cv2.ximgproc.guidedFilter(image, image, radius_px, strength**2)
+def _guided_filter(ximgproc: Any, image: np.ndarray, strength: float, radius_px: int) -> np.ndarray:
+    return ximgproc.guidedFilter(image, image, radius_px, strength**2)
 
 
-TOTAL_VARIATION = Baseline("Total variation", _total_variation, (1,))
-NON_LOCAL_MEANS = Baseline("Non-local means", _non_local_means, (1, 2, 3))
-GUIDED_FILTER = Baseline("Guided filter", _guided_filter, (1, 2, 3, 4))
+TOTAL_VARIATION = Baseline("Total variation", "skimage.restoration", _total_variation, (1,))
+NON_LOCAL_MEANS = Baseline("Non-local means", "skimage.restoration", _non_local_means, (1, 2, 3))
+GUIDED_FILTER = Baseline("Guided filter", "cv2.ximgproc", _guided_filter, (1, 2, 3, 4))
 BASELINES = {"tv": TOTAL_VARIATION, "nlm": NON_LOCAL_MEANS, "guided": GUIDED_FILTER}
 
 # Runs a candidate once, and returns its error as a cheap function of the blend.

@@ -38,7 +38,9 @@ def model_method(name: str, model: LoadedModel) -> Method:
     def denoise(scan: ArrayScan) -> np.ndarray:
         return np.concatenate([slab.image for slab in model.stream(scan)])
 
-    return Method(name, {"network": model.spec.network, "strength": model.level.strength}, denoise)
+    return Method(
+        name, {"network": model.spec.network, "weights": model.weights, "level": model.level_text}, denoise
+    )
 
 
 def noise2void_method(

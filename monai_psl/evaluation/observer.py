@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 from monai.metrics import CumulativeIterationMetric
+from scipy import special
 
-from monai_psl.evaluation.spectrum import PixelMm, radial_frequency_per_mm
+from monai_psl.evaluation.resolution import Transfer
+from monai_psl.evaluation.spectrum import PixelMm, Spectrum, radial_frequency_per_mm
 
 EYE_PEAK_PER_DEGREE = 4.0
 EYE_EXPONENT = 1.3
@@ -18,6 +20,17 @@ def eye_filter(frequency_per_mm: np.ndarray, viewing_distance_mm: float) -> np.n
     """``E = ρ^1.3 exp(−c ρ²)``, which peaks at ρ = 4 cycles a degree, for an image shown at life size."""
     relative = frequency_per_mm * viewing_distance_mm * np.pi / 180 / EYE_PEAK_PER_DEGREE
     return relative**EYE_EXPONENT * np.exp(EYE_EXPONENT / 2 * (1 - relative**2))
+
+
+def npwe_d_prime(diameter_mm: float, contrast_hu: float, transfer: Transfer, spectrum: Spectrum) -> float:
+    """``d′ = ∫ W² TTF² E² / sqrt(∫ W² TTF² E⁴ NPS)`` over the frequency plane; W is a disc's spectrum."""
+    frequency = np.linspace(0, spectrum.frequency_per_mm[-1], 1025)[1:]
+    disc = contrast_hu * diameter_mm / 2 * special.j1(np.pi * diameter_mm * frequency) / frequency
+    signal = (disc * np.interp(frequency, transfer.frequency_per_mm, transfer.modulation)) ** 2
+    noise = np.interp(frequency, spectrum.frequency_per_mm, spectrum.power_hu2_mm2)
+    eye, area = eye_filter(frequency, VIEWING_DISTANCE_MM) ** 2, 2 * np.pi * frequency * frequency[0]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float((signal * eye * area).sum() / np.sqrt((signal * eye**2 * noise * area).sum()))
 
 
 class DetectabilityMetric(CumulativeIterationMetric):

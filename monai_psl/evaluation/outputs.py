@@ -2,6 +2,7 @@
 
 import json
 import math
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,11 @@ from monai_psl.errors import UsageError
 from monai_psl.io.staging import staged
 
 
-def check_free(folder: Path, names: tuple[str, ...], overwrite: bool) -> None:
-    """Refuse before the work, not after it."""
+def free_folder(output: str | PathLike | None, names: tuple[str, ...], overwrite: bool) -> Path | None:
+    """The folder for these files, if one was given. It is refused before the work, not after it."""
+    if output is None:
+        return None
+    folder = Path(output).expanduser()
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give a folder for the output.")
     for name in names:
@@ -18,6 +22,7 @@ def check_free(folder: Path, names: tuple[str, ...], overwrite: bool) -> None:
             raise UsageError(
                 f"{folder / name} exists. Choose another folder, or replace it with --overwrite."
             )
+    return folder
 
 
 def write_files(folder: Path, contents: dict[str, bytes]) -> None:

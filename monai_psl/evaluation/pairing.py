@@ -1,12 +1,17 @@
 """Find each input scan's counterpart among the denoised or reference scans, and check that it is one."""
 
+from collections import defaultdict
+from contextlib import closing
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
-from monai_psl.errors import ScanError
+from monai_psl.console import Console
+from monai_psl.errors import PslError, ScanError
 from monai_psl.evaluation.regions import smooth
-from monai_psl.io import Scan
+from monai_psl.io import Scan, find_scans
+from monai_psl.io.encoding import Scale
 from monai_psl.io.suffixes import split_suffix
 
 # Once noise and fine detail are blurred away, two scans of one anatomy differ by far less than this.
@@ -15,23 +20,44 @@ COARSE_BLUR_PX = 4.0
 POSITION_TOLERANCE_MM = 0.5
 
 
-def find_counterpart(scan: Scan, candidates: list[Scan], role: str) -> Scan:
-    """The candidate that has `scan`'s relative path. If each side has only one scan, names need not agree."""
-    if scan.alone and len(candidates) == 1:
-        matches = candidates
-    else:
-        matches = [other for other in candidates if _first_file(other) == _first_file(scan)]
-        matches = matches or [
-            other for other in candidates if _stem(other.name) in (scan.name, _stem(scan.name))
-        ]
-    if len(matches) != 1:
-        raise ScanError(
-            f"no single {role} scan has the same relative path. Lay the folders out alike, choose a series "
-            "with --series, or name one scan on each side"
-        )
-    _check_grid(scan, matches[0], role)
-    _check_anatomy(scan, matches[0], role)
-    return matches[0]
+class Counterparts:
+    """The denoised or the reference scans, as `role` says."""
+
+    def __init__(self, scans: list[Scan], role: str) -> None:
+        self.scans, self.role = scans, role
+        self._by_file: dict[Path, list[Scan]] = defaultdict(list)
+        self._by_name: dict[Path, list[Scan]] = defaultdict(list)
+        for scan in scans:
+            self._by_file[_first_file(scan)].append(scan)
+            self._by_name[_stem(scan.name)].append(scan)
+
+    @classmethod
+    def under(cls, path: str | PathLike, role: str, scale: Scale | None, console: Console) -> "Counterparts":
+        """Those under a path, our own output included."""
+        found = find_scans(Path(path).expanduser(), scale=scale, include_own_output=True)
+        failed = [f"Failed: {skip.path}: {skip.reason}" for skip in found.failed]
+        if not found.scans:
+            raise PslError("\n".join([f"Found no {role} scan in {path}.", *failed, *found.skip_counts()]))
+        for line in failed:
+            console.warn(line)
+        return cls(found.scans, role)
+
+    def of(self, scan: Scan) -> Scan:
+        """The one that has `scan`'s relative path. If each side has only one scan, names need not agree."""
+        if scan.alone and len(self.scans) == 1:
+            matches = self.scans
+        else:
+            named = [other for name in {scan.name, _stem(scan.name)} for other in self._by_name[name]]
+            matches = self._by_file[_first_file(scan)] or named
+        if len(matches) != 1:
+            raise ScanError(
+                f"no single {self.role} scan has the same relative path. Lay the folders out alike, choose a "
+                "series with --series, or name one scan on each side"
+            )
+        with closing(matches[0]) as match:
+            _check_grid(scan, match, self.role)
+            _check_anatomy(scan, match, self.role)
+        return match
 
 
 def _first_file(scan: Scan) -> Path:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 ROI_PX = 24
@@ -38,22 +38,39 @@ class Roi:
 
 def smooth(image: np.ndarray, sigma_px: float = SMOOTHING_PX) -> np.ndarray:
     """A Gaussian blur. NaN spreads by the kernel's reach, which keeps regions clear of padding."""
-    return cv2.GaussianBlur(np.ascontiguousarray(image, np.float32), (0, 0), sigma_px)
+    return ndimage.gaussian_filter(image, sigma_px, output=np.float32, mode="mirror", truncate=3.0)
+
+
+def erode(mask: np.ndarray, reach_px: int) -> np.ndarray:
+    """The pixels with nothing unset within a square of this reach. SciPy's takes ten times as long."""
+    for _ in range(2):
+        padded = np.pad(mask, ((reach_px, reach_px), (0, 0)), constant_values=True)
+        mask = np.logical_and.reduce([padded[k : k + len(mask)] for k in range(2 * reach_px + 1)]).T
+    return mask
+
+
+def is_flat(structure_hu: np.ndarray, total_hu: np.ndarray) -> np.ndarray:
+    """Which squares hold no anatomy, from their standard deviations after smoothing and before."""
+    return structure_hu <= np.interp(total_hu, FLAT_LIMITS_HU[:, 0], FLAT_LIMITS_HU[:, 1])
 
 
 def find_flat_rois(
-    image: np.ndarray, tissue_hu: tuple[float, float] = SOFT_TISSUE_HU, size_px: int = ROI_PX
+    image: np.ndarray,
+    tissue_hu: tuple[float, float] = SOFT_TISSUE_HU,
+    size_px: int = ROI_PX,
+    smoothed: np.ndarray | None = None,
 ) -> list[Roi]:
     """The flattest squares of a slice whose mean lies in ``tissue_hu``: up to six, not overlapping.
 
-    Flatness is the standard deviation left after smoothing. A slice with no flat tissue gives none.
+    Flatness is the standard deviation left in ``smooth(image)``, which a caller that has it may pass.
+    A slice with no flat tissue gives none.
     """
     step_px = max(size_px // 4, 1)
     if min(image.shape) < size_px:
         return []
-    mean, structure = _box_statistics(smooth(image), size_px, step_px)
-    _, total = _box_statistics(image, size_px, step_px)
-    flat = structure <= np.interp(total, FLAT_LIMITS_HU[:, 0], FLAT_LIMITS_HU[:, 1])
+    mean, structure = box_statistics(smooth(image) if smoothed is None else smoothed, size_px, step_px)
+    _, total = box_statistics(image, size_px, step_px)
+    flat = is_flat(structure, total)
     score = np.where(flat & (mean >= tissue_hu[0]) & (mean <= tissue_hu[1]), structure, np.inf)
     limit = 1.5 * score.min() + 1
     reach = -(-size_px // step_px) - 1
@@ -65,39 +82,39 @@ def find_flat_rois(
     return rois
 
 
-def find_background_rois(image: np.ndarray) -> list[Roi]:
+def find_background_rois(image: np.ndarray, smoothed: np.ndarray | None = None) -> list[Roi]:
     """Flat fat, the background of the contrast-to-noise ratio. It lies in thin layers: small squares."""
-    return find_flat_rois(image, FAT_HU, ROI_PX // 2)
+    return find_flat_rois(image, FAT_HU, ROI_PX // 2, smoothed)
 
 
-def rois_within(mask: np.ndarray, size_px: int = ROI_PX) -> list[Roi]:
-    """Squares that tile a user's mask and lie wholly inside it."""
-    rois = []
+def find_small_rois(image: np.ndarray, smoothed: np.ndarray | None = None) -> list[Roi]:
+    """Small flat squares of anything but air, for a scan with no soft tissue, such as masked lungs."""
+    return find_flat_rois(image, (TISSUES_HU["lung"][0], np.inf), ROI_PX // 2, smoothed)
+
+
+def rois_within(mask: np.ndarray, size_px: int = ROI_PX, step_px: int | None = None) -> list[Roi]:
+    """Squares that lie wholly inside a mask. They tile it, unless a smaller step is given."""
+    rois, step_px = [], step_px or size_px
     for rows, columns in ndimage.find_objects(ndimage.label(mask)[0]):
-        for row in range(rows.start, rows.stop - size_px + 1, size_px):
-            for column in range(columns.start, columns.stop - size_px + 1, size_px):
+        for row in range(rows.start, rows.stop - size_px + 1, step_px):
+            for column in range(columns.start, columns.stop - size_px + 1, step_px):
                 rois.append(Roi(row, column, size_px))
     return [roi for roi in rois if roi.cut(mask).all()]
 
 
-def tissue_masks(image: np.ndarray) -> dict[str, np.ndarray]:
+def tissue_masks(smoothed: np.ndarray) -> dict[str, np.ndarray]:
     """The interior of each tissue, judged on a smoothed slice so that noise does not pick the pixels."""
-    smoothed = smooth(image)
-    interior = np.ones((5, 5), np.uint8)
-    return {
-        name: cv2.erode(((smoothed > low) & (smoothed <= high)).astype(np.uint8), interior).astype(bool)
-        for name, (low, high) in TISSUES_HU.items()
-    }
+    return {name: erode((smoothed > low) & (smoothed <= high), 2) for name, (low, high) in TISSUES_HU.items()}
 
 
-def _box_statistics(image: np.ndarray, size_px: int, step_px: int) -> tuple[np.ndarray, np.ndarray]:
+def box_statistics(image: np.ndarray, size_px: int, step_px: int) -> tuple[np.ndarray, np.ndarray]:
     """Mean and standard deviation of each square on a grid; NaN where one touches padding."""
-    missing = np.isnan(image)
-    sums, squares = cv2.integral2(np.where(missing, 0, image).astype(np.float32), sdepth=cv2.CV_64F)
 
-    def box_mean(table: np.ndarray) -> np.ndarray:
-        strips = table[size_px::step_px] - table[:-size_px:step_px]
-        return (strips[:, size_px::step_px] - strips[:, :-size_px:step_px]) / size_px**2
+    def box_mean(values: np.ndarray) -> np.ndarray:
+        for _ in range(2):
+            values = sliding_window_view(values, size_px, axis=0)[::step_px].sum(axis=2).T.copy()
+        return values / size_px**2
 
-    mean = np.where(box_mean(cv2.integral(missing.astype(np.uint8))) > 0, np.nan, box_mean(sums))
-    return mean, np.sqrt(np.maximum(box_mean(squares) - mean**2, 0))
+    image = image.astype(np.float64)
+    mean = box_mean(image)
+    return mean, np.sqrt(np.maximum(box_mean(image**2) - mean**2, 0))

@@ -6,7 +6,6 @@ not resampled, so the measurement adds no blur of its own beyond the bins', whic
 
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 from scipy import ndimage
 from scipy.interpolate import PchipInterpolator
@@ -39,6 +38,11 @@ class Transfer:
             return np.nan
         around = [below[0], below[0] - 1]
         return float(np.interp(0.5, self.modulation[around], self.frequency_per_mm[around]))
+
+    def up_to(self, frequency_per_mm: float) -> "Transfer":
+        """The curve as far as this frequency, or to just past its half value if that comes later."""
+        kept = self.frequency_per_mm <= np.fmax(frequency_per_mm, 1.1 * self.f50_per_mm)
+        return Transfer(self.frequency_per_mm[kept], self.modulation[kept])
 
 
 @dataclass
@@ -111,12 +115,17 @@ class Edges:
         return EdgeSpread.of(self.distance_px, values)
 
 
-def find_edges(image: np.ndarray, min_contrast: float = HIGH_CONTRAST_HU) -> Edges:
-    """Clean steps of at least ``min_contrast`` between two plateaus, clear of padding and the border."""
-    smoothed = smooth(image, LOCATING_BLUR_PX)
-    slopes = [np.nan_to_num(cv2.Scharr(smoothed, -1, *order, scale=1 / 32)) for order in ((0, 1), (1, 0))]
-    points = _ridge_points(slopes, min_contrast)
-    steepness = cv2.magnitude(*slopes)
+def find_edges(
+    image: np.ndarray, min_contrast: float = HIGH_CONTRAST_HU, smoothed: np.ndarray | None = None
+) -> Edges:
+    """Clean steps of at least ``min_contrast`` between two plateaus, clear of padding and the border.
+
+    A caller that has ``smooth(image, LOCATING_BLUR_PX)`` may pass it.
+    """
+    smoothed = smooth(image, LOCATING_BLUR_PX) if smoothed is None else smoothed
+    slopes = _slopes(smoothed)
+    steepness = np.fmax(np.sqrt(slopes[0] ** 2 + slopes[1] ** 2), 0)  # 0 beside padding
+    points = _ridge_points(slopes, steepness, min_contrast)
     normal = np.stack([slope[*points] for slope in slopes]) / steepness[*points]
 
     def along(values: np.ndarray, origin: np.ndarray, *steps_px: float) -> list[np.ndarray]:
@@ -135,10 +144,10 @@ def find_edges(image: np.ndarray, min_contrast: float = HIGH_CONTRAST_HU) -> Edg
     return edges.where(plateaus & (contrast >= min_contrast))
 
 
-def find_soft_tissue_edges(image: np.ndarray) -> Edges:
+def find_soft_tissue_edges(image: np.ndarray, smoothed: np.ndarray | None = None) -> Edges:
     """Steps such as from fat to muscle, which a denoiser finds harder to keep than skin or bone."""
     low_hu, high_hu = SOFT_TISSUE_CONTRAST_HU
-    edges = find_edges(image, low_hu)
+    edges = find_edges(image, low_hu, smoothed)
     return edges.where((edges.contrast <= high_hu) & (edges.base >= DARKEST_SOFT_TISSUE_HU))
 
 
@@ -153,12 +162,20 @@ def mean_pixel_mm(pixel_mm: PixelMm) -> float:
     return float(np.sqrt(pixel_mm[0] * pixel_mm[1]))
 
 
-def _ridge_points(slopes: list[np.ndarray], min_contrast: float) -> np.ndarray:
+def _slopes(smoothed: np.ndarray) -> list[np.ndarray]:
+    """Scharr's gradient down the rows and along them, whose direction is true at every angle."""
+    padded = np.pad(smoothed, 1, mode="edge")
+    down, across = padded[2:] - padded[:-2], (padded[:, 2:] - padded[:, :-2]).T
+    down, across = ((3 * (step[:, 2:] + step[:, :-2]) + 10 * step[:, 1:-1]) / 32 for step in (down, across))
+    return [down, across.T]
+
+
+def _ridge_points(slopes: list[np.ndarray], steepness: np.ndarray, min_contrast: float) -> np.ndarray:
     """``[2, N]`` pixels where the gradient peaks, thinned evenly to ``MAX_EDGES``."""
-    # Canny wants 16-bit slopes. A step blurred over eight pixels still counts.
-    threshold = 64
-    down, across = (np.clip(s * (8 * threshold / min_contrast), -3e4, 3e4).astype(np.int16) for s in slopes)
-    ridge = cv2.Canny(across, down, threshold, threshold, L2gradient=True)
     margin = REACH_PX + 2
-    points = np.stack(np.nonzero(ridge[margin:-margin, margin:-margin])) + margin
+    # A step blurred over eight pixels still counts.
+    points = np.stack(np.nonzero(steepness[margin:-margin, margin:-margin] > min_contrast / 8)) + margin
+    peak = steepness[*points]
+    uphill = np.rint(np.stack([slope[*points] for slope in slopes]) / peak).astype(int)
+    points = points[:, (peak > steepness[*(points - uphill)]) & (peak >= steepness[*(points + uphill)])]
     return points[:, :: points.shape[1] // MAX_EDGES + 1]

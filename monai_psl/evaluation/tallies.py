@@ -36,6 +36,7 @@ class NoiseTally:
     def __init__(self, slices: int, pixel_mm: PixelMm) -> None:
         self.pixel_mm = pixel_mm
         self.regions = 0
+        self.rois: dict[int, list[Roi]] = {}
         # Each slice's mean and standard deviation; NaN where it has no such region.
         self._tissue: Images = defaultdict(lambda: np.full((slices, 2), np.nan))
         self._background: Images = defaultdict(lambda: np.full((slices, 2), np.nan))
@@ -43,6 +44,7 @@ class NoiseTally:
 
     def add(self, index: int, images: Images, flat: list[Roi], background: list[Roi]) -> None:
         self.regions += len(flat)
+        self.rois[index] = flat
         for name, image in images.items():
             patches = [roi.cut(image) for roi in flat]
             self._tissue[name][index] = region_statistics(patches)
@@ -58,6 +60,21 @@ class NoiseTally:
         return _pooled(self._tissue["input"])[1]
 
     @property
+    def noise_hu(self) -> dict[str, float]:
+        """The input's in its median slice, and for the others that times the median slice's ratio to it.
+
+        The ratio of two medians, which come from different slices, can be one that no slice has.
+        """
+        before_hu = self._tissue["input"][:, 1]
+        noisy = before_hu > 0
+        if not noisy.any():
+            return {name: _pooled(values)[1] for name, values in self._tissue.items()}
+        return {
+            name: self.input_hu * float(np.median(values[noisy, 1] / before_hu[noisy]))
+            for name, values in self._tissue.items()
+        }
+
+    @property
     def by_slice_hu(self) -> Images:
         return {name: values[:, 1] for name, values in self._tissue.items()}
 
@@ -69,7 +86,7 @@ class NoiseTally:
         }
 
     def summary(self) -> Summary:
-        tissue = {name: _pooled(values) for name, values in self._tissue.items()}
+        tissue = {name: (_pooled(self._tissue[name])[0], hu) for name, hu in self.noise_hu.items()}
         background = {name: _pooled(values) for name, values in self._background.items()}
         spectra = self.spectra
         return {
@@ -90,9 +107,9 @@ class ShiftTally:
     def __init__(self) -> None:
         self._sums: Images = defaultdict(lambda: np.zeros(2))
 
-    def add(self, images: Images) -> None:
+    def add(self, images: Images, smoothed: np.ndarray) -> None:
         change = images["denoised"] - images["input"]
-        for name, mask in tissue_masks(images["input"]).items():
+        for name, mask in tissue_masks(smoothed).items():
             self._count(name, change[mask])
         self._count("squares", change[~np.isnan(change)] ** 2)
 

@@ -20,6 +20,12 @@ MAX_IMPRINT = {"high_contrast": 0.25, "soft_tissue": 0.4}
 MAX_EDGE_CHANGE = 1.5
 # On a scan with little noise, a change that is a tiny share of the edge's contrast shows but does no harm.
 HARMLESS_IMPRINT, HARMLESS_CHANGE = 0.01, 0.03
+# Denoising is patchy if the tiles that lose least grain lose under half as much as those that lose most,
+MIN_EVENNESS = 0.5
+# unless that makes the grain no less even than it was, as bringing a scan to one noise level does.
+MAX_SPREAD_GROWTH = 1.1
+# A phantom's insert may lose this much of its contrast, beyond what noise explains, and of its sharpness.
+MAX_CONTRAST_LOSS, MAX_SHARPNESS_LOSS = 0.1, 0.1
 EDGE_NAMES = {"high_contrast": "strong edges (skin, bone, lung)", "soft_tissue": "soft-tissue edges"}
 
 
@@ -33,7 +39,7 @@ class Verdict:
 
 def judge(summary: Summary) -> list[Verdict]:
     """The verdicts on one scan, problems first."""
-    checks = [_lost_pixels, _noise, _anatomy, _shift, _reference, _texture]
+    checks = [_lost_pixels, _noise, _evenness, _anatomy, _shift, _inserts, _reference, _texture]
     if summary["change_rms_hu"] == 0:
         checks = [_lost_pixels, _noise]
     verdicts = [verdict for check in checks if (verdict := check(summary))]
@@ -58,17 +64,72 @@ def _noise(summary: Summary) -> Verdict:
     if math.isnan(before):
         detail = "The scan has no flat soft tissue. Name a flat region with --flat."
         return Verdict("noise_unmeasured", "note", "Noise could not be measured", detail)
-    detail = f"Noise in flat tissue went from {before:.1f} to {after:.1f} HU."
+    detail = f"In the median slice, noise in flat regions went from {before:.1f} to {after:.1f} HU."
     if max(before, after) < NOISE_FREE_HU:
         return Verdict("no_noise", "note", "The input had no noise to remove", detail)
     if after > before * (1 + MIN_NOISE_REDUCTION):
         detail += " Check that the input was given first and the denoised scan second."
         return Verdict("noise_added", "problem", "Noise was added", detail)
+    if summary["noise_measured_in"] == "other tissue":
+        detail += " The scan has no flat soft tissue, and texture such as the lung's counts as noise here."
+        return Verdict("noise_approximate", "note", f"Noise fell by at least {max(reduction, 0):.0%}", detail)
     if reduction < MIN_NOISE_REDUCTION:
         return Verdict("nothing_removed", "problem", "Almost nothing was removed", detail)
     if reduction < CLEAR_NOISE_REDUCTION:
         return Verdict("little_removed", "note", f"Noise fell by only {reduction:.0%}", detail)
     return Verdict("noise_removed", "good", f"Noise fell by {reduction:.0%}", detail)
+
+
+def _evenness(summary: Summary) -> Verdict | None:
+    evenness = summary["evenness"]
+    if not evenness:
+        detail = "The scan has too little flat soft tissue or fat with noise in it."
+        return Verdict("evenness_unchecked", "note", "Evenness could not be checked", detail)
+    least, most, spread = evenness["least_removed"], evenness["most_removed"], evenness["grain_spread"]
+    if most < CLEAR_NOISE_REDUCTION:
+        return None
+    detail = (
+        f"Nine in ten tiles of flat tissue lost between {least:z.0%} and {most:.0%} of their fine grain, "
+        f"and the median tile {evenness['median_removed']:z.0%}."
+    )
+    if least >= MIN_EVENNESS * most:
+        return Verdict("even", "good", "Denoising is even", detail)
+    if spread["denoised"] <= MAX_SPREAD_GROWTH * spread["input"]:
+        return Verdict("even", "good", "The noise that is left is as even as the input's", detail)
+    return Verdict(
+        "patchy", "problem", "Denoising is patchy", f"{detail} A smoothed patch can mimic disease."
+    )
+
+
+def _inserts(summary: Summary) -> Verdict | None:
+    inserts = summary["phantom"]["inserts"] if summary.get("phantom") else []
+    if not inserts:
+        return None
+    for insert in inserts:
+        before, after = (abs(insert["contrast_hu"][name]) for name in ("input", "denoised"))
+        if before - after > max(MAX_CONTRAST_LOSS * before, 2 * insert["ripple_hu"]):
+            detail = f"That of insert {insert['number']} went from {before:.1f} to {after:.1f} HU."
+            return Verdict("insert_faded", "problem", "An insert lost contrast", detail)
+    kept = {
+        insert["number"]: share
+        for insert in inserts
+        if math.isfinite(share := ratio(insert["ttf50_per_mm"]["denoised"], insert["ttf50_per_mm"]["input"]))
+    }
+    if not kept:
+        return Verdict(
+            "inserts_kept",
+            "good",
+            "The inserts kept their contrast",
+            "None is clear enough to give its sharpness.",
+        )
+    number = min(kept, key=lambda number: kept[number])
+    detail = (
+        f"Insert {number}, of {inserts[number - 1]['contrast_hu']['input']:+.0f} HU, keeps the least of its "
+        f"sharpness: {kept[number]:.0%}."
+    )
+    if kept[number] < 1 - MAX_SHARPNESS_LOSS:
+        return Verdict("insert_blurred", "note", "An insert's edge is softer", detail)
+    return Verdict("inserts_kept", "good", "The inserts kept their contrast and sharpness", detail)
 
 
 def _anatomy(summary: Summary) -> Verdict:
@@ -95,7 +156,7 @@ def _anatomy(summary: Summary) -> Verdict:
         )
         return Verdict("anatomy_leaked", "problem", leaked, detail)
     detail = (
-        f"The imprint of {EDGE_NAMES[name]} on the difference is only ±{edges['imprint_hu']:.0f} HU, "
+        f"The imprint of {EDGE_NAMES[name]} on the difference is only ±{edges['imprint_hu']:.1f} HU, "
         f"on steps of {edges['contrast_hu']:.0f} HU.{_sharpness(edges)}"
     )
     return Verdict("anatomy_kept", "good", "Edges were kept", detail)
@@ -126,7 +187,9 @@ def _shift(summary: Summary) -> Verdict | None:
 def _reference(summary: Summary) -> Verdict | None:
     if "rmse_hu" not in summary:
         return None
-    detail = f"The error (RMSE) went from {summary['input_rmse_hu']:.1f} to {summary['rmse_hu']:.1f} HU."
+    detail = (
+        f"The root mean square error went from {summary['input_rmse_hu']:.1f} to {summary['rmse_hu']:.1f} HU."
+    )
     if summary["isnr_db"] > 0:
         return Verdict("closer_to_reference", "good", "The result is closer to the reference", detail)
     return Verdict("no_closer_to_reference", "problem", "The result is no closer to the reference", detail)
@@ -137,5 +200,5 @@ def _texture(summary: Summary) -> Verdict | None:
     shift = 1 - ratio(frequency["denoised"], frequency["input"])
     if not (shift > MAX_TEXTURE_SHIFT and summary["noise_hu"]["input"] >= NOISE_FREE_HU):
         return None
-    detail = f"Its mean frequency fell by {shift:.0%}. A lower strength keeps more of the familiar grain."
+    detail = f"Its mean frequency fell by {shift:.0%}. A lower level keeps more of the familiar grain."
     return Verdict("texture_coarser", "note", "The noise that is left is coarser", detail)

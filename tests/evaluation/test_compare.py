@@ -1,4 +1,5 @@
 import json
+import sys
 
 import mlflow
 import numpy as np
@@ -6,6 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
+import monai_psl
+from monai_psl.errors import PslError
 from monai_psl.evaluation import compute_isnr, methods
 from monai_psl.evaluation.baselines import TOTAL_VARIATION
 from monai_psl.evaluation.compare import EXPERIMENT
@@ -39,7 +42,17 @@ def test_compare_gives_a_table_a_figure_and_comparable_runs(pair, status, tmp_pa
     assert b"Doe Jane" not in (tmp_path / "mlflow.db").read_bytes()
 
 
-@pytest.mark.parametrize("options", [("--methods", "bm3d"), ("--methods", "tv", "tv"), ("--slices", 0)])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--methods", "bm3d"),
+        ("--methods", "tv", "tv"),
+        ("--slices", 0),
+        ("--dose-gain", 0.5),
+        ("--noise", 9, 9),
+        ("--methods", "tv", "--noise", 9),
+    ],
+)
 def test_a_wrong_call_is_refused_before_any_work(status, tmp_path, options, capsys):
     assert status("compare", tmp_path, "-o", tmp_path / "out", *options) == 2
     assert "Running" not in capsys.readouterr().err
@@ -69,3 +82,27 @@ def test_noise2void_trains_on_our_trainer_and_removes_white_noise():
     noisy = clean + np.random.default_rng(0).normal(0, 30, clean.shape).astype(np.float32)
     scan = ArrayScan(noisy, positions_mm=[0, 30])
     assert compute_isnr(methods.noise2void_method([scan], iterations=20).denoise(scan), clean, noisy) > 6
+
+
+def test_levels_of_one_model_leave_less_and_less_noise(pair, status, tmp_path):
+    write_nifti(pair[1], tmp_path / "scan.nii")
+    options = ("--dose-gain", 2, 9, "--strength", 0, "--slices", 2, "--no-mlflow")
+    assert status("compare", tmp_path / "scan.nii", "-o", tmp_path, *options) == 0
+    rows = json.loads((tmp_path / "comparison.json").read_text())["methods"]
+    assert [row["method"] for row in rows[1:]] == [
+        "cpsl, dose gain 2",
+        "cpsl, dose gain 9",
+        "cpsl, strength 0",
+    ]
+    before, two, nine, none = (row["noise_hu"] for row in rows)
+    assert none == before > two > nine
+
+
+def test_a_baseline_without_its_library_names_the_extra(pair, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cv2.ximgproc", None)
+    monkeypatch.setattr("monai_psl.evaluation.compare.METHODS", ("psl", "guided"))
+    scan = write_nifti(pair[1][:1], tmp_path / "scan.nii")
+    with pytest.raises(PslError, match=r"monai-psl\[baselines\]"):
+        monai_psl.compare(scan, methods="guided")
+    assert [row["method"] for row in monai_psl.compare(scan, mlflow=False)] == ["Input", "psl"]
+    assert "Left out guided" in capsys.readouterr().err

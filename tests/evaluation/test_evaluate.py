@@ -1,15 +1,16 @@
-import base64
 import json
 import re
-import zlib
 
 import nibabel as nib
 import numpy as np
 import pydicom
 import pytest
 
-from monai_psl.evaluation.report import upright
+import monai_psl
+from monai_psl.errors import UsageError
+from monai_psl.evaluation.viewer import upright
 from monai_psl.io import find_scan, write_dicom_series, write_nifti
+from tests.io.builders import series
 
 
 @pytest.fixture
@@ -39,16 +40,13 @@ def test_with_a_reference_the_metrics_are_the_textbook_ones(files, status, tmp_p
     assert scan["input_ssim"] < scan["ssim"] < 1
 
 
-def test_the_page_holds_the_scans_own_pixels_and_loads_nothing(files, status, tmp_path):
+def test_the_page_loads_nothing(files, status, tmp_path):
     assert status("evaluate", "low.nii", "low.nii", "--reference", "low.nii", "-o", "report") == 0
     page = (tmp_path / "report/report.html").read_text("utf-8")
     assert "Nothing was removed" in page
     assert scans_in(tmp_path / "report")[0]["psnr_db"] is None
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)"', page))
     assert "default-src 'none'" in page and "://" not in page
-    shown = json.loads(re.search(r'<script type="application/json">(.*?)</script>', page)[1])["slices"][0]
-    pixels = np.frombuffer(zlib.decompress(base64.b64decode(shown["images"]["input"])), "<i2")
-    assert np.array_equal(pixels, files["low"][shown["number"] - 1].ravel())
 
 
 def test_a_tree_is_paired_by_path_and_the_report_names_no_patient(pair, status, tmp_path, capsys):
@@ -107,3 +105,38 @@ def test_a_scan_stored_back_to_front_is_shown_upright(files):
     nib.save(nib.as_closest_canonical(nib.load("low.nii")), "ras.nii")
     for scan in map(find_scan, ("low.nii", "ras.nii")):
         assert np.array_equal(upright(scan.read(0, 1)[0], scan), files["low"][0])
+
+
+def test_the_report_names_model_scanner_and_dose_as_text_and_no_patient(pair, tmp_path):
+    header = {"Manufacturer": "<b>Acme", "ManufacturerModelName": "CT 9", "ConvolutionKernel": "B30f"}
+    header |= {"SliceThickness": 3, "KVP": 100, "CTDIvol": 2.5}
+    private = {"PatientName": "Doe^Jane", "PatientID": "ID4711", "InstitutionName": "St Elsewhere"}
+    series(tmp_path / "in", pair[1][:2], **header, **private)
+    monai_psl.denoise(tmp_path / "in", tmp_path / "out", dose_gain=2)
+    (scan,) = monai_psl.evaluate(tmp_path / "in", tmp_path / "out", tmp_path / "report")
+    expected = {
+        "model": "cpsl",
+        "weights": monai_psl.load().weights,
+        "level": "dose gain 2",
+        "kernel": "B30f",
+    }
+    expected |= {"scanner": "<b>Acme CT 9", "thickness_mm": 3, "kvp": 100, "ctdi_vol_mgy": 2.5}
+    assert expected.items() <= scan["provenance"].items()
+    page = (tmp_path / "report/report.html").read_text("utf-8")
+    shown = "".join(re.findall("<dd>(.*?)</dd>", page))
+    assert all(
+        text in shown
+        for text in ("&lt;b&gt;Acme CT 9", expected["weights"], "dose gain 2", "2.5 mGy", "3 mm")
+    )
+    for file in (tmp_path / "report").iterdir():
+        assert not any(text in file.read_text("utf-8") for text in private.values())
+
+
+def test_the_function_writes_nothing_unasked(files, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    before = set(tmp_path.iterdir())
+    (scan,) = monai_psl.evaluate("~/low.nii", "~/out.nii")
+    assert scan["noise_reduction"] == pytest.approx(0.7, abs=0.1)
+    assert set(tmp_path.iterdir()) == before
+    with pytest.raises(UsageError, match="list of"):
+        monai_psl.evaluate("low.nii", "out.nii", flat=(2, 91, 61))

@@ -22,7 +22,13 @@ def test_a_denoiser_that_removes_only_noise_passes(pair):
     clean, noisy = pair
     images = {"input": noisy, "denoised": clean + 0.3 * (noisy - clean), "reference": clean}
     assert codes("problem", **images) == set()
-    assert codes("good", **images) == {"noise_removed", "anatomy_kept", "hu_kept", "closer_to_reference"}
+    assert codes("good", **images) == {
+        "noise_removed",
+        "even",
+        "anatomy_kept",
+        "hu_kept",
+        "closer_to_reference",
+    }
 
 
 @pytest.mark.parametrize(
@@ -77,3 +83,28 @@ def test_memory_does_not_grow_with_the_scan(pair, monkeypatch):
         return peak
 
     assert peak_bytes(64) < peak_bytes(8) + 4 * image.nbytes
+
+
+@pytest.fixture(scope="module")
+def water():
+    """Noise alone, and a ramp from 0 to 1 along the rows."""
+    return np.random.default_rng(0).normal(0, 10, (4, 96, 96)), np.linspace(0, 1, 96)
+
+
+def test_patches_and_skipped_slices_are_uneven(water):
+    noise, ramp = water
+    for kept in (np.where(ramp < 0.3, 0.9, 0.4), np.array([0.5, 0.5, 1, 0.5])[:, None, None]):
+        assert "patchy" in codes("problem", input=noise, denoised=kept * noise)
+    assert "even" in codes("good", input=noise, denoised=noise / 2)
+
+
+def test_bringing_uneven_noise_to_one_level_is_even(water):
+    noise, ramp = water
+    assert "even" in codes("good", input=noise * (1 + 2 * ramp), denoised=noise)
+
+
+def test_the_share_removed_is_the_median_slices(water):
+    noisy = water[0][:3] * np.array([1, 2, 3])[:, None, None]
+    summary = summarize(input=noisy, denoised=noisy * np.array([0.8, 0.2, 0.75])[:, None, None])
+    assert summary["noise_reduction"] == pytest.approx(0.25)
+    assert summary["noise_hu"]["denoised"] == pytest.approx(0.75 * summary["noise_hu"]["input"])

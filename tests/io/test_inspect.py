@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+import monai_psl
 from monai_psl.cli import main
 from tests.io.builders import series
 
@@ -35,3 +36,10 @@ def test_json_has_the_measured_noise_and_a_failure_sets_the_status(export, capsy
 def test_finding_nothing_sets_the_status(tmp_path, capsys):
     assert main(["inspect", str(tmp_path)]) == 1
     assert "No CT scan" in capsys.readouterr().out
+
+
+def test_the_function_gives_the_same_facts(export, monkeypatch):
+    monkeypatch.setenv("HOME", str(export))
+    found = monai_psl.inspect("~")
+    assert [(scan.slices, scan.kernel) for scan in found.scans] == [(3, "B30f")]
+    assert [str(skip.path) for skip in found.skipped] == ["notes.txt"]
