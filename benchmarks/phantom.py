@@ -1,6 +1,8 @@
 """A phantom study at three doses, after AAPM TG-233: noise, texture, resolution and detectability.
 
-python benchmarks/phantom.py [--model NAME|MODEL] [--strength S] [--slices N]
+    python benchmarks/phantom.py [--only phantom|detectability] [--model NAME|MODEL] [LEVEL] [--write]
+
+`detectability` is the FDA's low-contrast measure; see hotelling.py.
 """
 
 import argparse
@@ -8,24 +10,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import hotelling
 import numpy as np
 import torch
-from monai.transforms import GaussianSmooth
-from torch.nn import functional
+from results_page import add_table_options, show_tables
+from water_phantom import (
+    DOSES,
+    FLOOR_HU,
+    PIXEL_MM,
+    SINGLE_SLICES_MM,
+    blur,
+    discs,
+    through_kernel,
+    uniform_scan,
+)
 
 import monai_psl
+from monai_psl.cli.options import add_level_options, add_model_option
+from monai_psl.denoising import LoadedModel
 from monai_psl.evaluation import DetectabilityMetric, NoiseMetric, NPSMetric, TTFMetric
 from monai_psl.evaluation.observer import confidence_interval
 from monai_psl.evaluation.outputs import format_number, markdown_table
-from monai_psl.noise import Kernel, simulate_scan
+from monai_psl.exits import exit_on_error
 
-SIZE_PX, PIXEL_MM, KERNEL = 256, 0.7, Kernel.named("standard")
-CENTRE_PX, BODY_RADIUS_PX = (SIZE_PX - 1) / 2, 120
-DOSES, FULL_DOSE_NOISE_HU = (1.0, 0.5, 0.25), 15.0
-# Far slices are denoised alone. Near ones may help each other, and the phantom is the same in all of them.
-STEPS_MM = {"single slices": 30.0, "slices 2 mm apart": 2.0}
-# A plain blur shows how much of each figure needs no denoiser.
-CONTROL_BLUR_PX = 1.5
+# Near slices may help each other, and the phantom is the same in all of them.
+STEPS_MM = {"single slices": SINGLE_SLICES_MM, "slices 2 mm apart": 2.0}
 INSERT_RADIUS_PX = 20
 INSERTS = {900: (72.3, 72.6), -1000: (72.6, 183.3), 120: (183.2, 72.4), 30: (183.4, 183.7)}  # HU: centre
 LESIONS_MM_HU = ((6, -20), (4, 40))
@@ -43,26 +52,11 @@ class Measures:
     observers: list[DetectabilityMetric]
 
 
-def discs(centres: list[tuple[float, float]], radius_px: float) -> torch.Tensor:
-    """Each pixel's share inside the discs."""
-    fine = (torch.arange(4 * SIZE_PX) - 1.5) / 4
-    inside = [torch.hypot(fine[:, None] - row, fine - column) < radius_px for row, column in centres]
-    return functional.avg_pool2d(torch.stack(inside).any(0)[None].float(), 4)
-
-
 def additions() -> list[torch.Tensor]:
     """What is added to the uniform scan, as the kernel shows it: the inserts, then each kind of lesion."""
     objects = [sum(hu * discs([centre], INSERT_RADIUS_PX) for hu, centre in INSERTS.items())]
     objects += [hu * discs(SITES, mm / 2 / PIXEL_MM) for mm, hu in LESIONS_MM_HU]
-    return [simulate_scan(part, pixel_mm=PIXEL_MM, noise_hu=0, kernel=KERNEL).clean for part in objects]
-
-
-def uniform_scan(dose: float, slices: int) -> torch.Tensor:
-    water = (1000 * discs([(CENTRE_PX, CENTRE_PX)], BODY_RADIUS_PX) - 1000).expand(slices, -1, -1)
-    noise_hu = FULL_DOSE_NOISE_HU / dose**0.5
-    return simulate_scan(
-        water, pixel_mm=PIXEL_MM, noise_hu=noise_hu, kernel=KERNEL, seed=round(100 * dose)
-    ).noisy
+    return [through_kernel(part) for part in objects]
 
 
 def patches(scan: torch.Tensor) -> torch.Tensor:
@@ -73,7 +67,7 @@ def patches(scan: torch.Tensor) -> torch.Tensor:
 def measure(uniform: torch.Tensor, process: Callable[[torch.Tensor], torch.Tensor]) -> Measures:
     """Every version of the phantom has the same noise, so subtracting the uniform one leaves the response."""
     plain, inserts, *lesions = (
-        process((uniform + part).clamp(min=-1024))[:, None] for part in [0, *additions()]
+        process((uniform + part).clamp(min=FLOOR_HU))[:, None] for part in [0, *additions()]
     )
     middle = torch.zeros_like(plain)
     middle[..., 64:192, 64:192] = 1
@@ -119,10 +113,9 @@ def detectability(before: Measures, after: Measures) -> dict[str, str]:
     return cells
 
 
-def table(model: str | None = None, strength: float | None = None, slices: int = 60) -> str:
-    loaded = monai_psl.load(model, strength=strength)
+def table(loaded: LoadedModel, slices: int = 60) -> str:
     runs = {name: partial(loaded, spacing_mm=(mm, PIXEL_MM, PIXEL_MM)) for name, mm in STEPS_MM.items()}
-    control = {"control: Gaussian blur": GaussianSmooth(CONTROL_BLUR_PX)}
+    control = {"control: Gaussian blur": blur}
     quality, detection = [], []
     for dose in DOSES:
         uniform = uniform_scan(dose, slices)
@@ -139,9 +132,21 @@ def table(model: str | None = None, strength: float | None = None, slices: int =
     return "\n\n".join([caption, markdown_table(quality), markdown_table(detection)])
 
 
-if __name__ == "__main__":
+def main() -> None:
+    tables = {"phantom": table, "detectability": hotelling.table}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--model", help="a shipped model's name or a trained one's folder")
-    parser.add_argument("--strength", type=float, help="default: the model's")
-    parser.add_argument("--slices", type=int, default=60, help="at each dose; more narrow the intervals")
-    print(table(**vars(parser.parse_args())))
+    add_model_option(parser, "the model")
+    add_level_options(parser)
+    add_table_options(parser, tables)
+    parser.add_argument("--slices", type=int, help="at each dose (default 60, and 200 for detectability)")
+    args = parser.parse_args()
+    with exit_on_error():
+        model = monai_psl.load(
+            args.model, dose_gain=args.dose_gain, noise_hu=args.noise_hu, strength=args.strength
+        )
+        size = {"slices": args.slices} if args.slices else {}
+        show_tables({name: partial(make, model, **size) for name, make in tables.items()}, args)
+
+
+if __name__ == "__main__":
+    main()

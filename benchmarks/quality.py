@@ -1,6 +1,6 @@
 """Remake the quality tables of docs/results.md from a folder of low- and full-dose pairs.
 
-    python benchmarks/quality.py PAIRS [--only TABLE ...] [--write]
+    python benchmarks/quality.py PAIRS [--only TABLE ...] [--models NAME|MODEL ...] [LEVEL] [--write]
 
 PAIRS holds CASE/low.nii.gz and CASE/full.nii.gz. It may hold peers.json, which gives a case's PSNR window
 and the gain of other denoisers on it: {"CASE": {"window": [-160, 240], "gain_db": {"BM3D": 5.5}}}.
@@ -14,13 +14,14 @@ from pathlib import Path
 
 import hybrid_paper
 import numpy as np
-import phantom
 import simulated_truth
 import torch
-from results_page import RESULTS_PAGE, replace_table
+from results_page import add_table_options, show_tables
 
 import monai_psl
 from monai_psl.catalog import BUNDLES
+from monai_psl.cli.options import add_level_options
+from monai_psl.denoising import Level
 from monai_psl.errors import UsageError
 from monai_psl.evaluation import WindowedPSNRMetric, WindowedSSIMMetric
 from monai_psl.evaluation.baselines import TOTAL_VARIATION
@@ -28,7 +29,7 @@ from monai_psl.evaluation.fidelity import SOFT_TISSUE_WINDOW_HU
 from monai_psl.evaluation.methods import Method, filter_method, model_method, noise2void_method
 from monai_psl.evaluation.metrics import region_statistics
 from monai_psl.evaluation.outputs import format_number, markdown_table
-from monai_psl.evaluation.pairing import find_counterpart
+from monai_psl.evaluation.pairing import Counterparts
 from monai_psl.evaluation.regions import Roi, find_flat_rois, smooth, tissue_masks
 from monai_psl.exits import exit_on_error
 from monai_psl.io import ArrayScan, Scan, find_scan
@@ -82,7 +83,7 @@ def read_cases(folder: Path) -> list[Case]:
     cases = []
     for low_file in sorted(folder.glob("*/low.nii.gz")):
         name, scan = low_file.parent.name, find_scan(low_file)
-        full = find_counterpart(scan, [find_scan(low_file.with_name("full.nii.gz"))], "full-dose").read()
+        full = Counterparts([find_scan(low_file.with_name("full.nii.gz"))], "full-dose").of(scan).read()
         known = peers.get(name, {})
         window_hu = tuple(known.get("window", SOFT_TISSUE_WINDOW_HU))
         best_db = max(known.get("gain_db", {}).values(), default=np.nan)
@@ -96,7 +97,7 @@ def score(case: Case, method: Method) -> list[float]:
     """Gain, margin, shift, and the share of each lesion's contrast that is kept."""
     denoised = case.run(method)
     gain_db = case.psnr_db(denoised) - case.psnr_db(case.low)
-    tissue = np.stack([tissue_masks(image)["soft tissue"] for image in case.full])
+    tissue = np.stack([tissue_masks(smooth(image))["soft tissue"] for image in case.full])
     scores = [gain_db, gain_db - case.best_peer_db, float(np.nanmean((denoised - case.low)[tissue]))]
     for kind in LESIONS_MM_HU:
         lesions = case.lesions(*kind)
@@ -105,16 +106,17 @@ def score(case: Case, method: Method) -> list[float]:
     return scores
 
 
-def models_table(cases: list[Case], models: list[str]) -> str:
+def models_table(cases: list[Case], models: list[str], level: Level) -> str:
     columns = {"Gain (dB)": "+z.2f", "Margin (dB)": "+z.2f", "Shift (HU)": "+z.2f"}
     columns |= {f"{mm} mm, {hu:+} HU": ".2f" for mm, hu in LESIONS_MM_HU}
     tables = []
     for model in models:
-        method = model_method(Path(model).name, monai_psl.load(model))
+        loaded = monai_psl.load(model, **vars(level))
+        method = model_method(Path(model).name, loaded)
         scores = {case.name: score(case, method) for case in cases}
         scores["**Mean**"] = list(np.ma.masked_invalid(list(scores.values())).mean(axis=0).filled(np.nan))
         rows = [
-            {f"`{method.name}`": name}
+            {f"`{method.name}`, {loaded.level}": name}
             | dict(zip(columns, map(format_number, values, columns.values()), strict=True))
             for name, values in scores.items()
         ]
@@ -153,25 +155,22 @@ def hybrid_paper_table(cases: list[Case]) -> str:
 
 def main() -> None:
     tables: dict[str, Callable[[], str]] = {
-        "models": lambda: models_table(read_cases(args.pairs), args.models),
+        "models": lambda: models_table(
+            read_cases(args.pairs), args.models, Level(args.dose_gain, args.noise_hu, args.strength)
+        ),
         "psl-paper": lambda: psl_paper_table(read_cases(args.pairs), args.n2v_iterations),
         "hybrid-paper": lambda: hybrid_paper_table(read_cases(args.pairs)),
-        "phantom": phantom.table,
         "simulated": simulated_truth.table,
     }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("pairs", metavar="PAIRS", type=Path)
-    parser.add_argument("--only", nargs="+", choices=tables, default=list(tables), help="default: all")
+    add_table_options(parser, tables)
+    add_level_options(parser)
     parser.add_argument("--models", nargs="+", default=list(BUNDLES), help="names or folders, for `models`")
     parser.add_argument("--n2v-iterations", type=int, default=NOISE2VOID_ITERATIONS, help="for each case")
-    parser.add_argument("--write", action="store_true", help="also put the tables in docs/results.md")
     args = parser.parse_args()
     with exit_on_error():
-        for name in args.only:
-            table = tables[name]()
-            print(f"## {name}\n\n{table}\n", flush=True)
-            if args.write:
-                replace_table(RESULTS_PAGE, name, table)
+        show_tables(tables, args)
 
 
 if __name__ == "__main__":

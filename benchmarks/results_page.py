@@ -1,9 +1,25 @@
 """Put a benchmark's table between its markers in docs/results.md."""
 
+import argparse
 import re
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 RESULTS_PAGE = Path(__file__).resolve().parents[1] / "docs" / "results.md"
+
+
+def add_table_options(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
+    parser.add_argument("--only", nargs="+", choices=names, default=list(names), help="default: all")
+    parser.add_argument("--write", action="store_true", help="also put the tables in docs/results.md")
+
+
+def show_tables(tables: Mapping[str, Callable[[], str]], args: argparse.Namespace) -> None:
+    """Make the chosen tables one at a time, and print each as soon as it is there."""
+    for name in args.only:
+        table = tables[name]()
+        print(f"## {name}\n\n{table}\n", flush=True)
+        if args.write:
+            replace_table(RESULTS_PAGE, name, table)
 
 
 def replace_table(page: Path, name: str, table: str) -> None:
