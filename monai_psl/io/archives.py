@@ -237,14 +237,8 @@ class Archive:
                 raise
             self.file.check_unchanged()
 
-    def close(self) -> None:
-        """It can still be read."""
-        with _shared.lock:
-            if _shared.archive() is self:
-                _forget()
-
     def _open(self) -> None:
-        _forget()
+        close_archive()
         with ExitStack() as stack:
             stream = stack.enter_context(self.file.path.open("rb", _LEAST_MEMBER_BYTES))
             if self.packing == "zip":
@@ -254,9 +248,11 @@ class Archive:
             _shared.archive, _shared.close = weakref.ref(self), weakref.finalize(self, stack.pop_all().close)
 
 
-def _forget() -> None:
-    _shared.close()
-    _shared.archive, _shared.reader = lambda: None, None
+def close_archive() -> None:
+    """Close the one that is open. Reading opens it again."""
+    with _shared.lock:
+        _shared.close()
+        _shared.archive, _shared.reader = lambda: None, None
 
 
 def unpack_together(sources: Sequence[SourceFile]) -> None:

@@ -156,8 +156,9 @@ class _Search:
             found.skipped[:0], found.failed[:0] = shared.skipped, shared.failed
         self._check_values(found)
         if archives:
-            from monai_psl.io.archives import unpack_together
+            from monai_psl.io.archives import close_archive, unpack_together
 
+            close_archive()
             for scan in found.scans:
                 unpack_together(scan.sources)
         return found
@@ -244,7 +245,6 @@ class _Search:
             found.add(self._read_headers(members))
             places = {id(member): member.place for member in members}
             found.scans.sort(key=lambda scan: min(places.get(id(source), 0) for source in scan.sources))
-        archive.close()
         return found
 
     def _check_values(self, found: Discovery) -> None:

@@ -11,15 +11,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
-
 from monai_psl.errors import UsageError
 from monai_psl.io.problems import Skip
 
 MAX_LIST_BYTES = 64 << 20
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what editors and spreadsheets save
 _DELIMITERS = "\t;,|"
+_CODE_PAGE = bytes(range(256)).decode("cp1252", "replace")
 _TITLE_ROWS = 50
 _LABEL_KEY = re.compile(r"label|mask|seg", re.IGNORECASE)
 _SECTIONS = ("training", "validation", "test", "testing")
@@ -28,34 +26,39 @@ _WORKBOOKS = (b"PK\3\4", b"\xd0\xcf\x11\xe0")
 
 @dataclass
 class Listed:
-    """The paths that a list names. `faults` are its rows that name no image."""
+    """The paths that a list names. `blanks` are its rows that name no image."""
 
     path: Path
     images: list[Path] = field(default_factory=list)
     labels: list[Path] = field(default_factory=list)
-    faults: list[Skip] = field(default_factory=list)
+    blanks: list[Skip] = field(default_factory=list)
 
     def locate(self, entry: str) -> Path:
-        """The entry as written, or as meant if it was typed, pasted or saved on another system."""
-        tidy = entry.strip().strip("\"'").strip().replace("\\", "/")
-        spellings = [
-            entry,
-            entry.strip(),
-            *(unicodedata.normalize(form, tidy) for form in ("NFC", "NFD")),
-            tidy,
-        ]
-        paths = [self.path.parent / os.path.expanduser(spelling) for spelling in spellings]  # noqa: PTH111
-        return next(filter(os.path.lexists, paths), paths[-1])
+        """The entry as written; if that does not exist, as meant."""
+        paths = (self.path.parent / os.path.expanduser(spelling) for spelling in _spellings(entry))  # noqa: PTH111
+        return next(filter(os.path.lexists, paths), self.path.parent / _bare(entry))
 
     def has(self, entry: str) -> bool:
-        return bool(entry.strip()) and os.path.lexists(self.locate(entry))
+        return bool(_bare(entry)) and os.path.lexists(self.locate(entry))
 
     def add(self, entry: Any, where: str) -> None:
-        # A blank entry would otherwise stand for the list's whole folder.
-        if isinstance(entry, str) and entry.strip().strip("\"'").strip():
+        if isinstance(entry, str) and _bare(entry):  # a blank would stand for the list's whole folder
             self.images.append(self.locate(entry))
         else:
-            self.faults.append(Skip(Path(f"{self.path}, {where}"), "it names no image"))
+            self.blanks.append(Skip(Path(f"{self.path}, {where}"), "a row of the list that names no image"))
+
+
+def _bare(entry: str) -> str:
+    return entry.strip().strip("\"'").strip()
+
+
+def _spellings(entry: str) -> Iterator[str]:
+    """A path as it is typed, pasted, or saved by Windows, macOS or Excel's own code page."""
+    yield entry
+    yield entry.strip()
+    forward = _bare(entry).replace("\\", "/")
+    in_code_page = re.sub("[\udc80-\udcff]", lambda byte: _CODE_PAGE[ord(byte[0]) - 0xDC00], forward)
+    yield from (unicodedata.normalize(form, in_code_page) for form in ("NFC", "NFD"))
 
 
 def read_list(path: Path) -> Listed:
@@ -83,10 +86,13 @@ def _text(path: Path) -> str:
         raise UsageError(f"The list {path} is a workbook or an archive. Save the sheet as CSV.")
     if len(data) > MAX_LIST_BYTES:
         raise UsageError(f"The list {path} is larger than {MAX_LIST_BYTES >> 20} MiB. Split it.")
-    decoded = from_bytes(data, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
-    if decoded is None or "\0" in str(decoded):
+    try:
+        text = data.decode(json.detect_encoding(data), "surrogateescape")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
         raise UsageError(f"The list {path} is not text. Save it as UTF-8, with one path a line.")
-    return re.sub(r"\r+\n?", "\n", str(decoded).replace("\ufeff", ""))
+    return re.sub(r"\r+\n?", "\n", text.replace("\ufeff", ""))
 
 
 def _read_json(listed: Listed, text: str) -> None:
@@ -118,7 +124,7 @@ def _each(value: Any) -> list[Any]:
 
 
 def _heading(cell: str) -> str:
-    return cell.strip().strip("\"'#").strip().casefold()
+    return _bare(cell).lstrip("# ").casefold()
 
 
 def _read_lines(listed: Listed, text: str) -> None:
@@ -128,13 +134,13 @@ def _read_lines(listed: Listed, text: str) -> None:
         headings = {key: row for key, row in rows.items() if "image" in map(_heading, row)}
         if headings:
             delimiter = max(headings, key=lambda key: len(headings[key]))
-            return _read_table(listed, "\n".join(lines[start:]), delimiter, start)
+            return _read_table(listed, lines, start, delimiter)
         if listed.has(line):
             break
     else:
         _check_is_no_table(listed, lines)
     for number, line in enumerate(lines, start=1):
-        if line.strip() and (not line.lstrip().startswith("#") or listed.has(line)):
+        if _bare(line) and (not line.lstrip().startswith("#") or listed.has(line)):
             listed.add(line, f"line {number}")
     return None
 
@@ -148,13 +154,21 @@ def _check_is_no_table(listed: Listed, lines: list[str]) -> None:
         )
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+def _rows(text: str, delimiter: str, *, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
     return ((reader.line_num, row) for row in reader)
 
 
-def _read_table(listed: Listed, text: str, delimiter: str, lines_above: int) -> None:
-    rows = _rows(text, delimiter)
+def _is_well_quoted(lines: list[str], delimiter: str) -> bool:
+    """A row may span lines, but a stray quote would silently swallow the rows below it."""
+    try:
+        return bool(list(_rows("\n".join(lines), delimiter, strict=True)))
+    except csv.Error:
+        return False
+
+
+def _read_table(listed: Listed, lines: list[str], lines_above: int, delimiter: str) -> None:
+    rows = _rows("\n".join(lines[lines_above:]), delimiter)
     headings = [_heading(cell) for cell in next(rows)[1]]
     if headings.count("image") > 1:
         raise UsageError(f"The list {listed.path} has several columns called image. Rename all but one.")
@@ -165,9 +179,9 @@ def _read_table(listed: Listed, text: str, delimiter: str, lines_above: int) -> 
         first, last = last + 1, lines_above + line
         row += [""] * (len(headings) - len(row))
         image = row[column]
-        if "\n" in image.strip():  # which has swallowed the rows below
+        if last > first and not _is_well_quoted(lines[first - 1 : last], delimiter):
             raise UsageError(f"The list {listed.path} has a quote that is not closed, in line {first}.")
         is_comment = row[0].startswith("#") and not listed.has(image)
         if "".join(row).strip() and _heading(image) != "image" and not is_comment:
             listed.add(image, f"line {first}")
-            listed.labels += [listed.locate(row[index]) for index in label_columns if row[index].strip()]
+            listed.labels += [listed.locate(row[index]) for index in label_columns if _bare(row[index])]

@@ -44,7 +44,7 @@ class Walk:
 
     def inputs(self) -> frozenset[str]:
         """Where the inputs really are, and where their links are."""
-        paths = [*self._tops, *self._labels]
+        paths = list(filter(os.path.lexists, [*self._tops, *self._labels]))
         return frozenset({*map(os.path.realpath, paths), *map(real_place, paths)})
 
     def __iter__(self) -> Iterator[DiskFile]:
@@ -58,7 +58,7 @@ class Walk:
         from monai_psl.io.lists import read_list
 
         listed = read_list(path)
-        self.failed += listed.faults
+        self.skipped += listed.blanks
         self.searched = _common([*self._tops, path.parent])
         images = {image: _absolute(_folder_of_index(image)) for image in listed.images}
         names = {top: _name(Path(os.path.normpath(top)), path.parent) for top in images.values()}
@@ -115,7 +115,10 @@ def _absolute(path: Path) -> Path:
     path = path.absolute()
     if ".." not in path.parts:
         return path
-    tidy, real = Path(os.path.normpath(path)), real_place(path)
+    tidy = Path(os.path.normpath(path))
+    if not os.path.lexists(path):
+        return tidy
+    real = real_place(path)
     return tidy if os.path.realpath(tidy) == os.path.realpath(real) else Path(os.path.normpath(real))
 
 

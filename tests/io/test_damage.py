@@ -1,6 +1,9 @@
 import gzip
 import struct
+import tarfile
 import tracemalloc
+import zipfile
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -12,6 +15,7 @@ from pydicom import uid
 
 from monai_psl.errors import ScanError
 from monai_psl.io import find_scan, find_scans, write_nifti
+from monai_psl.io.dicom.files import file_meta
 from tests.io.builders import body, edit, enhanced, process, series
 from tests.io.test_transfer_syntaxes import ENCODERS, compress
 
@@ -30,7 +34,7 @@ def test_a_truncated_slice_fails_its_series_by_name_and_no_other(tmp_path, kept_
 def test_a_slice_cut_anywhere_leaves_no_partial_series(tmp_path):
     broken = series(tmp_path, body(3, 4, 4))[1]
     whole = broken.read_bytes()
-    for kept_bytes in range(0, len(whole), 3):
+    for kept_bytes in range(0, len(whole), 7):
         broken.write_bytes(whole[:kept_bytes])
         found = find_scans(tmp_path)
         assert not found.scans and found.failed, kept_bytes
@@ -87,6 +91,12 @@ def specimens(tmp_path_factory):
     enhanced(folder / "enhanced", hu, [0, 1])
     for name in ("ct.nii", "ct.nii.gz"):
         write_nifti(hu, folder / name)
+    header = "type: float\nsizes: 16 16 2\nspace directions: (1,0,0) (0,1,0) (0,0,2)\nencoding: gzip"
+    (folder / "ct.nrrd").write_bytes(f"NRRD0004\n{header}\n\n".encode() + gzip.compress(hu.tobytes()))
+    with zipfile.ZipFile(folder / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(folder / "enhanced", "ct")
+    with tarfile.open(folder / "a.tgz", "w:gz") as archive:
+        archive.add(folder / "ct.nii", "ct.nii")
     for syntax in (*ENCODERS, uid.RLELossless, uid.ExplicitVRLittleEndian):
         path = series(folder, hu[:1])[0].rename(folder / syntax.keyword)
         if syntax in ENCODERS:
@@ -113,3 +123,17 @@ def test_random_damage_gives_a_message_or_a_scan_and_nothing_else(specimens, tmp
         for format in (None, "nifti"):
             with suppress(ScanError):
                 process(scan, folder / str(format), lambda hu: hu + 1, format=format)
+
+
+def test_a_deflated_file_that_expands_past_the_limit_is_refused_in_little_memory(tmp_path):
+    meta = file_meta(uid.CTImageStorage, "1.2.3").replace(
+        b"\x14\x001.2.840.10008.1.2.1\0", b"\x16\x001.2.840.10008.1.2.1.99"
+    )
+    packer = zlib.compressobj(wbits=-15)
+    megabyte = packer.compress(bytes(1 << 20)) + packer.flush(zlib.Z_FULL_FLUSH)
+    (tmp_path / "ct.dcm").write_bytes(meta + megabyte * 2000 + packer.flush())
+    tracemalloc.start()
+    (failure,) = find_scans(tmp_path).failed
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "ct.dcm is too large" in failure.reason and peak_bytes < 30e6

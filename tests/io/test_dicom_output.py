@@ -1,11 +1,17 @@
+from dataclasses import replace
+from datetime import UTC, datetime
+
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 
 from monai_psl import __version__
+from monai_psl.errors import ScanError
 from monai_psl.io import Derivation, find_scan, find_scans
-from tests.io.builders import body, edit, enhanced, item, pixels, process, read_back, series
+from tests.io.builders import DENOISED, body, edit, enhanced, item, pixels, process, read_back, series
+
+UID_KEYS = ("SeriesInstanceUID", "SOPInstanceUID")
 
 
 @pytest.fixture
@@ -129,3 +135,131 @@ def test_enhanced_uncertainty_has_its_own_scale_in_every_frame(tmp_path):
     for groups, stored in zip(output.PerFrameFunctionalGroupsSequence, output.pixel_array, strict=True):
         rescale = groups.PixelValueTransformationSequence[0]
         np.testing.assert_allclose(stored * rescale.RescaleSlope + rescale.RescaleIntercept, 3)
+
+
+def header(source, out, work=DENOISED, **options):
+    return pydicom.dcmread(process(source, out, derivation=work, **options)[0])
+
+
+def uids(paths):
+    return {dataset[key].value for dataset in map(pydicom.dcmread, paths) for key in UID_KEYS}
+
+
+def test_uids_follow_from_the_content_and_the_work_alone(tmp_path):
+    paths = series(tmp_path / "in")
+    first = uids(process(tmp_path / "in", tmp_path / "first"))
+    for number, path in enumerate(paths):
+        path.rename(path.with_name(f"{9 - number}"))
+    assert uids(process(tmp_path / "in", tmp_path / "again")) == first and len(first) == 5
+
+    unnamed = replace(DENOISED, weights_hash="")
+    works = [replace(DENOISED, level="strength 1"), replace(DENOISED, arithmetic="float32"), unnamed, unnamed]
+    others = [
+        uids(process(tmp_path / "in", tmp_path / "out", derivation=work, overwrite=True)) for work in works
+    ]
+    edit(tmp_path / "in/9", PixelData=bytes(24 * 32 * 2))
+    assert len(first.union(*others, uids(process(tmp_path / "in", tmp_path / "changed")))) == 6 * 5
+
+
+@pytest.mark.parametrize("description", ["Abdomen", "x" * 64])
+def test_levels_and_models_of_one_series_differ_in_description_and_number(tmp_path, description):
+    series(tmp_path / "in", body(1), SeriesDescription=description, SeriesNumber=302)
+    works = [replace(DENOISED, level=level) for level in ("dose gain 4", "dose gain 4.01", "noise 12 HU")]
+    works.append(replace(works[0], weights_hash="retrained"))
+    outputs = [header(tmp_path / "in", tmp_path / "out", work, overwrite=True) for work in works]
+    assert (
+        len({each.SeriesDescription for each in outputs}) == len({each.SeriesNumber for each in outputs}) == 4
+    )
+    assert {each.SeriesNumber % 10_000 for each in outputs} == {302}
+    if description == "Abdomen":
+        assert outputs[2].SeriesDescription.startswith("[Denoised] Abdomen (cpsl, noise 12 HU) #")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Abdomen and pelvis with contrast portal venous monoenergetic {}keV",
+        "Abdomen and pelvis with contrast {}keV portal venous monoenergetic",
+    ],
+)
+def test_what_tells_long_descriptions_apart_survives(tmp_path, words):
+    for energy in (40, 70):
+        series(tmp_path / "in", body(1), SeriesDescription=words.format(energy)[-64:])
+        described = header(tmp_path / "in", tmp_path / "out", overwrite=True).SeriesDescription
+        assert f" {energy}keV " in described and len(described) <= 64
+
+
+@pytest.mark.parametrize("format", [None, "nifti"])
+@pytest.mark.parametrize("level", ["dose gain 4", "noise 12.3456789 HU", "strength 0.84"])
+def test_an_output_gives_back_the_work_that_made_it(tmp_path, format, level):
+    series(tmp_path / "in", body(1), DerivationDescription="weights 99, level 3")
+    work = Derivation("denoised", "cpsl", "0123456789ab", level)
+    outputs = process(tmp_path / "in", tmp_path / "out", derivation=work, format=format)
+    recorded = find_scan(outputs, include_own_output=True).derivation
+    assert (recorded.level, recorded.weights_hash) == (level, work.weights_hash)
+
+
+@pytest.mark.parametrize("earlier", ["Metal artefact reduction, Müller", "é" * 1000])
+def test_the_sources_derivation_description_is_kept_after_ours(tmp_path, earlier):
+    series(tmp_path / "in", body(1), SpecificCharacterSet="ISO_IR 192", DerivationDescription=earlier)
+    described = header(tmp_path / "in", tmp_path / "out").DerivationDescription
+    assert (
+        described.startswith("monai-psl") and earlier[:400] in described and len(described.encode()) <= 1024
+    )
+
+
+@pytest.mark.parametrize("offset", ["+0900", "-0330"])
+def test_new_times_are_in_the_sources_time_zone(tmp_path, offset):
+    series(tmp_path / "in", body(1), TimezoneOffsetFromUTC=offset)
+    before = datetime.now(UTC).replace(microsecond=0)
+    output = header(tmp_path / "in", tmp_path / "out")
+    for name in ("Series", "Content", "InstanceCreation"):
+        written = output[f"{name}Date"].value + output[f"{name}Time"].value + offset
+        assert before <= datetime.strptime(written, "%Y%m%d%H%M%S%z") <= datetime.now(UTC)
+
+
+def test_uncertainty_has_its_own_real_world_mapping(tmp_path):
+    mapping = item(RealWorldValueSlope=1.0, RealWorldValueIntercept=-1024.0)
+    series(
+        tmp_path / "in", ImagePositionPatient=lambda i: [0, 0, i**2], RealWorldValueMappingSequence=[mapping]
+    )
+    assert header(tmp_path / "in", tmp_path / "out").RealWorldValueMappingSequence == [mapping]
+    outputs = process(tmp_path / "in", tmp_path / "out", lambda hu: hu * 0 + 10, Derivation("uncertainty"))
+    (own,) = pydicom.dcmread(outputs[0]).RealWorldValueMappingSequence
+    np.testing.assert_allclose(pixels(outputs) * own.RealWorldValueSlope + own.RealWorldValueIntercept, 10)
+
+
+def test_what_described_the_scanner_or_the_old_pixels_is_dropped(tmp_path):
+    stale = {
+        "DateOfManufacture": "20100101",
+        "ManufacturerDeviceClassUID": "1.2.3",
+        "SOPInstanceStatus": "AO",
+    }
+    (path,) = series(tmp_path / "in", body(1), **stale)
+    source = pydicom.dcmread(path)
+    source.add_new(0x60000102, "US", 15)  # an overlay in the pixels' highest bit
+    source.add_new(0x60020102, "US", 0)
+    source.add_new(0x60023000, "OW", bytes(96))
+    source.save_as(path)
+    output = header(path, tmp_path / "out")
+    assert not set(stale) & set(output.dir())
+    assert (len(output.group_dataset(0x6000)), len(output.group_dataset(0x6002))) == (0, 2)
+
+
+@pytest.mark.parametrize("offsets_mm", [..., [0, -2, -4, -6]])
+def test_a_cone_beam_volume_in_one_ct_image_is_denoised(tmp_path, offsets_mm):
+    values = {"NumberOfFrames": 4, "PixelData": (body() + 1024).astype("<i2").tobytes()}
+    (path,) = series(
+        tmp_path / "in", body(1), SpacingBetweenSlices=2, GridFrameOffsetVector=offsets_mm, **values
+    )
+    assert np.diff(find_scan(path).positions_mm).tolist() == [2, 2, 2]
+    np.testing.assert_array_equal(
+        pixels(process(path, tmp_path / "out", lambda hu: hu + 1))[0], body() + 1025
+    )
+
+
+def test_a_series_with_no_pixel_spacing_is_not_made_nifti(tmp_path):
+    series(tmp_path / "in", PixelSpacing=...)
+    with pytest.raises(ScanError, match="no PixelSpacing"):
+        process(tmp_path / "in", tmp_path / "out", format="nifti")
+    assert "PixelSpacing" not in header(tmp_path / "in", tmp_path / "out")

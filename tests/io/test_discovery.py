@@ -9,7 +9,7 @@ import pytest
 from pydicom import uid
 
 from monai_psl.errors import PslError, UsageError
-from monai_psl.io import Derivation, find_scan, find_scans, write_nifti
+from monai_psl.io import Acquisition, Derivation, find_scan, find_scans, printable, write_nifti
 from tests.io.builders import all_files, body, edit, process, read_back, series
 
 
@@ -92,6 +92,11 @@ def test_a_list_of_files_makes_a_scan(tmp_path):
         ({"ImageType": ["DERIVED", "SECONDARY", "AXIAL", "IODINE_DENSITY"]}, "material"),
         ({"SOPClassUID": uid.SecondaryCaptureImageStorage}, "screen capture"),
         ({"ImageType": ["DERIVED", "SECONDARY", "SCREEN SAVE"]}, "screen capture"),
+        ({"SOPClassUID": uid.XRay3DCraniofacialImageStorage, "Modality": "DX"}, "not supported (X-Ray 3D"),
+        (
+            {"SOPClassUID": uid.MultiFrameGrayscaleWordSecondaryCaptureImageStorage, "NumberOfFrames": 2},
+            "not supported",
+        ),
         ({"PhotometricInterpretation": "RGB"}, "colour"),
     ],
 )
@@ -172,6 +177,73 @@ def test_a_missing_path_and_a_useless_scale_are_wrong_calls(tmp_path):
         find_scans(tmp_path, scale=(0, 1))
 
 
-def test_importing_io_does_not_import_torch():
-    check = "import sys, monai_psl.io; sys.exit('torch' in sys.modules)"
+def test_importing_io_imports_neither_torch_nor_any_formats_library():
+    check = "import sys, monai_psl.io; assert not {'torch', 'pydicom', 'nibabel', 'PIL'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+def test_a_series_is_chosen_by_its_uid_or_the_text_of_its_number(tmp_path):
+    for number in (1, 2):
+        series(tmp_path / str(number), body(1), SeriesNumber=number, SeriesInstanceUID=f"1.2.{number}")
+    assert find_scan(tmp_path, series="1.2.2").label == find_scan(tmp_path, series="2").label == "2/series-2"
+    with pytest.raises(UsageError, match="neither"):
+        find_scans(tmp_path, series="chest")
+
+
+def test_a_dicomdir_stands_for_its_folder(tmp_path):
+    series(tmp_path / "DICOM/S1")
+    index = series(tmp_path, body(1), SOPClassUID=uid.MediaStorageDirectoryStorage)[0]
+    assert find_scan(index.rename(tmp_path / "DICOMDIR")).label == "DICOM/S1/series-1"
+
+
+@pytest.fixture
+def datalad(tmp_path):
+    """Its files are links into `.git`."""
+    folder = tmp_path / "in"
+    store = folder / ".git/annex/objects"
+    paths = [*series(folder / "sub-1"), write_nifti(body(), folder / "sub-2/ct.nii.gz")]
+    store.mkdir(parents=True)
+    for path in paths:
+        path.symlink_to(os.path.relpath(path.rename(store / path.name), path.parent))
+    return folder, paths
+
+
+def test_a_datalad_datasets_outputs_are_at_the_visible_paths(datalad, tmp_path):
+    folder, paths = datalad
+    for scan in find_scans(folder).scans:
+        process(scan, tmp_path / "out")
+    assert all_files(tmp_path / "out") == [tmp_path / "out" / path.relative_to(folder) for path in paths]
+    assert len(find_scans(folder / ".git").scans) == 2
+
+
+def test_content_that_was_not_fetched_fails_its_scan(datalad):
+    folder, paths = datalad
+    for path in paths[-2:]:
+        path.resolve().unlink()
+    found = find_scans(folder)
+    assert not found.scans and {skip.path for skip in found.failed} == set(paths[-2:])
+    assert all("datalad get" in skip.reason for skip in found.failed)
+
+
+def test_progress_is_told_of_every_file_and_scan(tmp_path):
+    series(tmp_path)
+    calls = []
+    find_scans(tmp_path, progress=lambda *call: calls.append(call))
+    assert calls == [*(("Finding scans", done, None) for done in (1, 2, 3, 4)), ("Checking values", 1, 1)]
+
+
+def test_a_scan_says_how_it_was_acquired(tmp_path):
+    series(
+        tmp_path,
+        KVP=100,
+        CTDIvol=lambda index: index + 1.0,
+        XRayTubeCurrent=80,
+        InstanceNumber=lambda i: 9 - i,
+    )
+    scan = find_scan(tmp_path)
+    assert scan.acquisition == Acquisition("Simulator", "", "SIMULATED", "ABDOMEN", 1, 100, 80, None, 2.5)
+    assert scan.instance_numbers == [9, 8, 7, 6]
+
+
+def test_escape_codes_in_a_name_are_not_printable():
+    assert printable("Zoë\x1b[2J\r\udcff\n") == "Zoë?[2J??\n"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from monai_psl.io import Derivation
-from tests.io.builders import body, enhanced, process, run, series
+from tests.io.builders import body, enhanced, item, process, run, series
 
 OBLIQUE = {
     "PixelSpacing": [0.5, 0.8],
@@ -16,6 +16,13 @@ OBLIQUE = {
 SOURCES = {
     "classic": lambda folder: series(folder, **OBLIQUE),
     "uneven": lambda folder: series(folder, ImagePositionPatient=lambda index: [0, 0, index**2]),
+    "mapped": lambda folder: series(
+        folder,
+        ImagePositionPatient=lambda index: [0, 0, index**2],
+        RealWorldValueMappingSequence=[item(RealWorldValueSlope=1.0)],
+        DerivationDescription="x" * 1024,
+        SeriesDescription="y" * 64,
+    ),
     "anonymised": lambda folder: series(folder, SOPInstanceUID="", StudyInstanceUID="", Manufacturer=""),
     "worded": lambda folder: series(folder, SOPInstanceUID="ANON{}".format),
     "enhanced": lambda folder: enhanced(folder / "ct.dcm", body(), [0, 2, 4, 7]),
@@ -34,7 +41,7 @@ def test_generated_series_are_valid(tmp_path):
 @pytest.mark.parametrize(
     ("source", "kind"),
     [*((source, "denoised") for source in SOURCES), ("classic", "simulated"), ("enhanced", "simulated")]
-    + [("uneven", "uncertainty"), ("enhanced", "uncertainty")],
+    + [("mapped", "uncertainty"), ("enhanced", "uncertainty")],
 )
 def test_dicom3tools_finds_no_error_that_the_source_lacks(tmp_path, source, kind):
     SOURCES[source](tmp_path / "in")

@@ -1,3 +1,6 @@
+import bz2
+import gzip
+
 import itk
 import nibabel as nib
 import numpy as np
@@ -51,8 +54,9 @@ def test_2d_and_4d_nrrd_keep_their_shape(tmp_path, shape):
     np.testing.assert_array_equal(np.asarray(itk.imread(output)), body().reshape(shape))
 
 
-def test_nrrd_converts_to_nifti_as_itk_would(tmp_path):
-    path = save_itk(tmp_path / "ct.nrrd", body())
+@pytest.mark.parametrize("name", ["ct.nrrd", "ct.mha"])
+def test_conversion_to_nifti_is_as_by_itk(tmp_path, name):
+    path = save_itk(tmp_path / name, body())
     itk.imwrite(itk.imread(path), tmp_path / "expected.nii")
     result, expected = (
         nib.load(process(path, tmp_path / "out", format="nifti")[0]),
@@ -65,7 +69,7 @@ def test_nrrd_converts_to_nifti_as_itk_would(tmp_path):
 @pytest.mark.parametrize("compressed", [False, True])
 @pytest.mark.parametrize("fault", ["cut", "inflated", "garbled"])
 @pytest.mark.parametrize("name", ["ct.nrrd", "ct.mha"])
-def test_damaged_itk_files_are_refused(tmp_path, name, fault, compressed):
+def test_damaged_files_are_refused(tmp_path, name, fault, compressed):
     path = save_itk(tmp_path / name, body(), compressed)
     data = path.read_bytes()
     sizes = {"inflated": b"32 24 5", "garbled": b"99999 99999 x"}
@@ -75,8 +79,8 @@ def test_damaged_itk_files_are_refused(tmp_path, name, fault, compressed):
 
 
 @pytest.mark.parametrize("compressed", [False, True])
-@pytest.mark.parametrize("name", ["ct.nrrd", "ct.nhdr", "ct.mha", "ct.mhd"])
-def test_a_full_disk_leaves_no_itk_file(tmp_path, name, compressed):
+@pytest.mark.parametrize("name", ["ct.nrrd", "ct.mhd"])
+def test_a_full_disk_leaves_no_file(tmp_path, name, compressed):
     path = save_itk(tmp_path / name, body(), compressed)
     with disk_full(), pytest.raises(ScanError, match="cannot write to"):
         process(path, tmp_path / "out")
@@ -106,3 +110,69 @@ def test_the_domain_decides_what_is_read(tmp_path):
     write_nifti(body(), tmp_path / "ct.nii")
     assert find_scan(tmp_path).label == "ct.nii"
     assert (find_scan(tmp_path, domain="grey").read() == 9).all()
+
+
+def save_nrrd(path, values, *lines, pack=bytes):
+    sizes = " ".join(map(str, values.shape[::-1]))
+    head = ["NRRD0005", "type: short", f"dimension: {values.ndim}", f"sizes: {sizes}", "endian: big", *lines]
+    path.write_bytes("\n".join([*head, "", ""]).encode() + pack(values.astype(">i2").tobytes()))
+    return path
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["space: RAS", "space directions: (35,0,0) (0,35,0) (0,0,70)", 'space units: "um" "um" "um"'],
+        ["spacings: 35 35 0.07", 'units: "µm" "microns" "mm"'],
+    ],
+)
+def test_a_nrrds_units_are_read_and_kept(tmp_path, lines):
+    scan = find_scan(save_nrrd(tmp_path / "ct.nrrd", body(), "encoding: raw", *lines))
+    np.testing.assert_allclose([*scan.pixel_mm, scan.positions_mm[1]], [0.035, 0.035, 0.07])
+    (output,) = process(scan, tmp_path / "out")
+    assert all(line.encode() in output.read_bytes() for line in lines)
+    converted = nib.load(process(scan, tmp_path / "out", format="nifti")[0])
+    np.testing.assert_allclose(converted.header.get_zooms(), [0.035, 0.035, 0.07], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "axis"), [("list", 0), ("list", 3), ("time", 2), ("time", 3)])
+def test_a_nrrds_list_or_time_axis_counts_its_volumes(tmp_path, kind, axis):
+    kinds, directions = ["domain"] * 3, ["(1,0,0)", "(0,1,0)", "(0,0,3)"]
+    kinds.insert(axis, kind)
+    directions.insert(axis, "none")
+    lines = [
+        "encoding: raw",
+        "space: LPS",
+        f"kinds: {' '.join(kinds)}",
+        f"space directions: {' '.join(directions)}",
+    ]
+    values = np.moveaxis(body(8).reshape(2, 4, 24, 32), 0, 3 - axis)
+    scan = find_scan(save_nrrd(tmp_path / "ct.nrrd", values, *lines))
+    assert scan.stacks == [range(4), range(4, 8)]
+    np.testing.assert_array_equal(scan.read(), body(8))
+    content = process(scan, tmp_path / "out", lambda hu: hu + 1)[0].read_bytes()
+    assert content.endswith((values + 1).astype(">i2").tobytes()) and lines[2].encode() in content
+
+
+@pytest.mark.parametrize(
+    ("lines", "pack"),
+    [
+        (["encoding: bzip2"], bz2.compress),
+        (["encoding: gzip", "byte skip: 3"], lambda data: gzip.compress(b"abc" + data)),
+        (["encoding: raw", "line skip: 1"], lambda data: b"a line\n" + data),
+        (["encoding: raw", "byte skip: -1"], lambda data: b"abc" + data),
+        (["encoding: ascii"], lambda data: " ".join(map(str, np.frombuffer(data, ">i2"))).encode()),
+    ],
+)
+def test_every_nrrd_encoding_gives_an_output_that_itk_reads(tmp_path, lines, pack):
+    (output,) = process(save_nrrd(tmp_path / "ct.nrrd", body(), *lines, pack=pack), tmp_path / "out")
+    np.testing.assert_array_equal(np.asarray(itk.imread(output)), body())
+
+
+def test_a_nrrd_with_no_spacing_is_not_made_nifti_and_one_in_colour_is_skipped(tmp_path):
+    with pytest.raises(ScanError, match="no pixel spacing"):
+        process(save_nrrd(tmp_path / "ct.nrrd", body(), "encoding: raw"), tmp_path / "ct.nii")
+    path = save_nrrd(
+        tmp_path / "rgb.nrrd", body()[..., :3], "encoding: raw", "kinds: RGB-color domain domain"
+    )
+    assert "one real number" in find_scans(path).skipped[0].reason

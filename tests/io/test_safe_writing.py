@@ -1,6 +1,10 @@
+import os
+import shutil
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +12,7 @@ import numpy as np
 import pytest
 
 from monai_psl.errors import ScanError, UsageError
-from monai_psl.io import Destination, find_scan, find_scans, is_written, open_writer, write_nifti
+from monai_psl.io import Destination, find_scan, find_scans, is_written, open_writer, staged, write_nifti
 from tests.io.builders import DENOISED, all_files, body, disk_full, process, read_back, series
 
 
@@ -126,3 +130,138 @@ with open_writer(scan, Destination(sys.argv[2]), Derivation()) as writer:
     assert killed.returncode == -signal.SIGKILL
     assert not list((tmp_path / "out").rglob("*.dcm")) and not find_scans(tmp_path / "out").skipped
     assert process(tmp_path / "in", tmp_path / "out") == all_files(tmp_path / "out")
+
+
+def test_another_patients_file_of_the_same_name_size_and_time_is_not_already_written(tmp_path):
+    for seed, patient in enumerate("ab"):
+        os.utime(write_nifti(body(seed=seed), tmp_path / patient / "ct.nii"), (1, 1))
+    process(tmp_path / "a", tmp_path / "out")
+    assert not is_written(find_scan(tmp_path / "b"), Destination(tmp_path / "out"), DENOISED)
+    with pytest.raises(ScanError, match="another source"):
+        process(tmp_path / "b", tmp_path / "out")
+
+
+def test_a_copy_on_another_machine_is_already_written_but_not_at_another_scale(source, tmp_path):
+    process(source, tmp_path / "out", durable=True)
+    copy, out = (
+        shutil.copytree(source, tmp_path / "copy", copy_function=shutil.copy),
+        Destination(tmp_path / "out"),
+    )
+    assert is_written(find_scan(copy), out, replace(DENOISED, arithmetic="float32 on cuda"))
+    assert not is_written(find_scan(copy, scale=(1, 5)), out, DENOISED)
+
+
+@pytest.mark.parametrize("name", ["dicom", "ct.nii", "ct.nii.gz"])
+def test_an_output_that_was_cut_short_is_not_already_written(tmp_path, name):
+    series(tmp_path / name) if name == "dicom" else write_nifti(body(), tmp_path / name)
+    output = process(tmp_path / name, tmp_path / "out")[-1]
+    output.write_bytes(output.read_bytes()[:-100])
+    assert not is_written(find_scan(tmp_path / name), Destination(tmp_path / "out"), DENOISED)
+
+
+@pytest.mark.parametrize("event", ["longer header", "same size and time", "removed"])
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_file_that_changes_after_it_was_found_fails_by_name(source, tmp_path, event, has_begun):
+    scan = find_scan(source)
+    path = scan.files[-1]
+    content, state = path.read_bytes(), path.stat()
+
+    def change_file(hu):
+        if event == "removed":
+            path.unlink(missing_ok=True)
+        while path.exists() and path.stat().st_ctime_ns == state.st_ctime_ns:  # the clock ticks slowly
+            path.write_bytes(bytes(6) + content if event == "longer header" else content[:-2] + b"\1\1")
+            os.utime(path, ns=(state.st_atime_ns, state.st_mtime_ns))
+        return hu
+
+    if not has_begun:
+        change_file(None)
+    with pytest.raises(ScanError, match=f"{path.name} (changed|was moved or removed) during"):
+        process(scan, tmp_path / "out", change_file)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_second_run_into_one_folder_leaves_the_first_to_finish(source, tmp_path):
+    def run_again(hu):
+        process(source, tmp_path / "out")
+        return hu
+
+    outputs = process(source, tmp_path / "out", run_again)
+    assert sorted((tmp_path / "out").iterdir()) == outputs
+    np.testing.assert_array_equal(read_back(outputs), body())
+
+
+def test_a_run_never_replaces_other_work_that_appeared_meanwhile(source, tmp_path):
+    def run_other(hu):
+        process(source, tmp_path / "out", lambda hu: hu + 1, replace(DENOISED, level="strength 1"))
+        return hu
+
+    with pytest.raises(ScanError, match="--overwrite"):
+        process(source, tmp_path / "out", run_other)
+    np.testing.assert_array_equal(read_back(tmp_path / "out"), body() + 1)
+
+
+def test_writers_that_race_for_the_same_files_all_finish_and_never_mix(tmp_path):
+    targets = [tmp_path / "a/b" / name for name in "xyz"]
+
+    def write(run):
+        def check_unmixed():
+            assert len({path.read_text() for path in targets if path.exists()}) <= 1
+            return targets
+
+        with staged(targets, outdated=check_unmixed) as drafts:
+            for draft in drafts:
+                draft.write_text(str(run))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(200)))
+    assert sorted(targets[0].parent.iterdir()) == targets
+
+
+@pytest.mark.parametrize(("age_s", "is_left"), [(60, True), (7200, False)])
+def test_another_hosts_draft_is_removed_only_when_old(tmp_path, age_s, is_left):
+    with staged([tmp_path / "x"]) as (draft,):
+        draft.touch()
+        foreign = shutil.copytree(draft.parent, draft.parent.with_name("foreign"))
+        (foreign / "owner").write_text("another host")
+    for path in (*foreign.iterdir(), foreign):
+        os.utime(path, (time.time() - age_s,) * 2)
+    with staged([tmp_path / "x"], replace=False) as (draft,):
+        draft.write_text("late")
+        assert draft.parent.stat().st_mode == foreign.parent.stat().st_mode  # not private, as with mkdtemp
+    assert foreign.exists() == is_left and (tmp_path / "x").read_text() == ""
+
+
+@pytest.mark.parametrize("format", [None, "nifti"])
+def test_no_two_scans_share_an_output_in_any_format(tmp_path, format):
+    folder = tmp_path / "in"
+    for name in ("ct", "ct.nii.gz", "ct_uncertainty.nii.gz", "series-1", "series-1.nii.gz", "ct.mhd.nii.gz"):
+        write_nifti(body(), folder / name)
+    series(folder)
+    body().tofile(folder / "voxels")
+    (folder / "ct.nhdr").write_text(
+        "NRRD0004\ntype: float\nsizes: 32 24 4\nspacings: 1 1 1\nencoding: raw\ndata file: voxels\n"
+    )
+    (folder / "ct.mhd").write_text(
+        "NDims = 3\nDimSize = 32 24 4\nElementSpacing = 1 1 1\n"
+        "ElementType = MET_FLOAT\nElementDataFile = voxels\n"
+    )
+    if format is None:
+        series(folder / "uneven", ImagePositionPatient=lambda index: [0, 0, index**2])
+        series(folder / "uneven/uncertainty")
+    scans, works = find_scans(folder).scans, (DENOISED, replace(DENOISED, kind="uncertainty"))
+    outputs = [
+        path
+        for scan in scans
+        for work in works
+        for path in process(scan, tmp_path / "out", derivation=work, format=format, overwrite=True)
+    ]
+    assert sorted(outputs) == all_files(tmp_path / "out") and len({scan.label for scan in scans}) == len(
+        scans
+    )
+    assert all(is_written(scan, Destination(tmp_path / "out", format), DENOISED) for scan in scans)
+
+
+def test_a_tilde_is_the_home_folder(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert process(find_scan("~/in"), "~/out") == all_files(tmp_path / "out")

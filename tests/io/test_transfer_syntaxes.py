@@ -127,3 +127,33 @@ def test_a_bad_codestream_is_never_filled_in(plain, syntax, fault):
     )
     with pytest.raises(ScanError, match=f"0001.dcm is damaged.*{fault}"):
         find_scan(plain[0]).read()
+
+
+def j2k(**options):
+    return lambda image: imagecodecs.jpeg2k_encode(image, codecformat="j2k", **options)
+
+
+@pytest.mark.parametrize(
+    ("syntax", "encode", "flag", "method"),
+    [
+        (uid.JPEGLSNearLossless, lambda image: imagecodecs.jpegls_encode(image, level=2), ..., "ISO_14495_1"),
+        (uid.JPEGLSNearLossless, imagecodecs.jpegls_encode, ..., None),
+        (uid.JPEG2000, j2k(level=80, reversible=False), "00", "ISO_15444_1"),
+        (uid.JPEG2000, j2k(level=80, reversible=True), ..., "ISO_15444_1"),
+        (uid.JPEG2000, j2k(reversible=True), "00", None),
+        (uid.JPEG2000Lossless, j2k(reversible=True), ..., None),
+    ],
+)
+def test_loss_that_the_source_does_not_flag_is_flagged(tmp_path, syntax, encode, flag, method):
+    (path,) = series(tmp_path / "in", body(1), PixelRepresentation=0, LossyImageCompression=flag)
+    compress(path, syntax, encode)
+    output = pydicom.dcmread(process(path, tmp_path / "out")[0])
+    assert output.get("LossyImageCompressionMethod") == method
+    assert (output.get("LossyImageCompression") == "01") == bool(method)
+
+
+def test_a_deflated_file_of_many_frames_gives_the_same_hu(tmp_path):
+    dataset = enhanced(tmp_path / "ct.dcm", body(), [0, 1, 2, 3])
+    dataset.file_meta.TransferSyntaxUID = uid.DeflatedExplicitVRLittleEndian
+    dataset.save_as(tmp_path / "ct.dcm")
+    np.testing.assert_array_equal(find_scan(tmp_path).read(), body())
