@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.denoising.padding import fill_padding
+from monai_psl.noise.padding import fill_padding
 from monai_psl.denoising.slabs import Slab
 from monai_psl.noise import CELL_PX, drawing_maps, measure_noise
 

@@ -11,7 +11,7 @@ import torch
 
 from monai_psl.api import train
 from monai_psl.denoising import LoadedModel, load
-from monai_psl.denoising.padding import fill_padding
+from monai_psl.noise.padding import fill_padding
 from monai_psl.errors import UsageError
 from monai_psl.evaluation.baselines import Baseline, tune_to_noise, tune_to_reference
 from monai_psl.io import ArrayScan, Scan

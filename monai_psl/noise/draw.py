@@ -45,10 +45,14 @@ def lower_dose(
     field = measure_noise(hu, positions_mm)
     if field.level_hu == 0:
         raise ScanError("The scan has no measurable noise, so its dose is unknown. Use a real scan.")
-    white = slice_mixing(field.correlation_along_z, len(hu)) @ _white(hu.shape, hu, generator).flatten(1)
-    pairs = zip(white.view(len(hu), 1, 1, *hu.shape[1:]), drawing_maps(hu, field).split(1), strict=True)
-    noise = torch.cat([_colour(one, maps)[0] for one, maps in pairs])
-    return hu + math.sqrt(1 / dose - 1) * noise
+    return hu + math.sqrt(1 / dose - 1) * draw_slices(drawing_maps(hu, field), hu.shape, generator)
+
+
+def draw_slices(maps: Tensor, shape: tuple[int, ...], generator: torch.Generator | None = None) -> Tensor:
+    """Noise in HU for consecutive slices, `shape`, each of which has `drawing_maps` of its own."""
+    mixing = slice_mixing(maps[0, SLICE_CORRELATION, 0, 0], len(maps))
+    white = (mixing @ _white(shape, maps, generator).flatten(1)).view(len(maps), 1, 1, *shape[1:])
+    return torch.cat([_colour(one, own)[0] for one, own in zip(white, maps.split(1), strict=True)])
 
 
 def slice_mixing(correlations: Tensor, slices: int) -> Tensor:

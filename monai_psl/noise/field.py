@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .spectrum import BANDS, band_autocorrelations
+from .spectrum import BAND_CENTRES, BANDS, band_autocorrelations
 
 CELL_PX = 16
 
@@ -15,7 +15,8 @@ SIGMA = slice(0, 1)
 DIRECTION = slice(1, 3)
 SPECTRUM = slice(3, 3 + BANDS)
 SLICE_CORRELATION = slice(3 + BANDS, 5 + BANDS)
-MAP_CHANNELS = SLICE_CORRELATION.stop
+SLICE_STEP = slice(5 + BANDS, 6 + BANDS)
+MAP_CHANNELS = SLICE_STEP.stop
 
 
 @dataclass(frozen=True)
@@ -27,27 +28,36 @@ class NoiseField:
         direction: the mean of (cos 2θ, sin 2θ) over the local spectrum, [slices, 2, h, w]. Zero is
             isotropic, and (-1, 0) is pure horizontal streaks.
         flatness: from 1 where a cell shows noise alone to 0 where it shows anatomy, [slices, h, w].
+        tissue_weight: each cell's part in the noise of flat tissue, [slices, h, w].
         spectrum: the share of the variance in each band of `BAND_CENTRES`.
         correlation_along_z: the noise's correlation one and two slices apart; zero for far slices.
-        tissue_sigma_hu: the mean of `sigma_hu` over flat tissue.
+        step_mm: the distance between neighbouring slices; zero if there are none.
+        is_from_flat_cells: false where anatomy fills every cell, so that the noise could only be bounded.
     """
 
     sigma_hu: Tensor
     direction: Tensor
     flatness: Tensor
+    tissue_weight: Tensor
     spectrum: Tensor
     correlation_along_z: Tensor
-    tissue_sigma_hu: Tensor
+    step_mm: float
+    is_from_flat_cells: bool
 
     @property
     def level_hu(self) -> float:
         """The typical noise in flat tissue; 0 for an image without noise."""
-        return float(self.tissue_sigma_hu)
+        return float((self.sigma_hu * self.tissue_weight).sum() / self.tissue_weight.sum().clamp(min=1e-9))
 
     @property
     def pixel_correlation(self) -> float:
         """The noise's correlation between adjacent pixels."""
         return float(self.spectrum.cpu() @ band_autocorrelations()[:, 0, 1])
+
+    @property
+    def mean_frequency(self) -> float:
+        """The mean frequency of the noise's variance, in cycles per pixel."""
+        return float(self.spectrum.cpu() @ torch.tensor(BAND_CENTRES))
 
     @property
     def slice_correlation(self) -> float:
@@ -63,7 +73,8 @@ class NoiseField:
     def maps(self) -> Tensor:
         """All of it as channels, which is what a network is told: [slices, MAP_CHANNELS, h, w]."""
         slices, rows, columns = self.sigma_hu.shape
-        shared = torch.cat([self.spectrum, self.correlation_along_z])[:, None, None]
+        step_mm = self.spectrum.new_tensor([self.step_mm])
+        shared = torch.cat([self.spectrum, self.correlation_along_z, step_mm])[:, None, None]
         return torch.cat(
             [self.sigma_hu[:, None], self.direction, shared.expand(slices, -1, rows, columns)], 1
         )

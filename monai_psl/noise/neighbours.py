@@ -21,3 +21,10 @@ def neighbour_indices(positions_mm: ArrayLike, context: int) -> Tensor:
     distance_mm = np.abs(positions[present] - positions[own])
     near = (present == wanted) & (distance_mm > _SAME_PLACE_MM) & (distance_mm <= NEIGHBOUR_REACH_MM)
     return torch.from_numpy(np.where(near, present, own))
+
+
+def neighbour_step_mm(positions_mm: ArrayLike) -> float:
+    """The usual distance between slices that are neighbours; 0 if none are."""
+    steps_mm = np.abs(np.diff(np.asarray(positions_mm, dtype=np.float64)))
+    steps_mm = steps_mm[(steps_mm > _SAME_PLACE_MM) & (steps_mm <= NEIGHBOUR_REACH_MM)]
+    return float(np.median(steps_mm)) if len(steps_mm) else 0.0

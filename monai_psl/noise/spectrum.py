@@ -28,6 +28,7 @@ def band_powers(rows: int, columns: int) -> Tensor:
     return powers / torch.fft.irfft2(powers, s=(rows, columns))[:, :1, :1].clamp(min=1e-9)
 
 
+@functools.cache
 def band_autocorrelations() -> Tensor:
     """Each band's autocorrelation, indexed by row and column lag; negative lags wrap."""
     return torch.fft.irfft2(band_powers(_GRID_PX, _GRID_PX), s=(_GRID_PX, _GRID_PX))

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .field import NoiseField
-from .measure import spread
 from .projection import project, smear, view_angles, water_equivalent
+from .weighting import spread
 
 STREAK_ANGLES = 48
 _DETECTOR_BINS = 64

@@ -1,0 +1,65 @@
+"""Slices whose pixels are much smaller than their noise's grain, seen at the grain's own scale."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .field import NoiseField
+from .measure import measure_noise
+from .padding import fill_padding
+
+# Noise's mean frequency in cycles a pixel: an ordinary soft kernel's, and the least that needs no shrinking.
+_USUAL, _COARSEST = 0.235, 0.165
+_TRIED_FACTORS = (1, 2, 4, 8, 16)
+_FEWEST_PX = 24
+_MOST_LOST = 0.33
+
+
+def find_grain(hu: Tensor) -> tuple[float, NoiseField]:
+    """The factor by which to `shrink` these slices, which is usually 1, and their noise at that size.
+
+    Args:
+        hu: [slices, rows, columns] with NaN for padding. The slices need not be neighbours.
+    """
+    factor, field = 1.0, measure_noise(hu)
+    for tried in _TRIED_FACTORS:
+        if tried > 1 and min(hu.shape[1:]) < tried * _FEWEST_PX:
+            break
+        seen = field if tried == 1 else measure_noise(shrink(hu, tried))
+        # Coarser noise than this is partly below the lowest band, and needs a smaller image to be measured.
+        if seen.level_hu > 0 and seen.is_from_flat_cells and seen.mean_frequency > 0.8 * _COARSEST:
+            if tried > 1 or seen.mean_frequency < _COARSEST:
+                factor = min(tried * _USUAL / seen.mean_frequency, min(hu.shape[1:]) / _FEWEST_PX)
+            break
+    if factor > 1:
+        small = shrink(hu, factor)
+        seen, lost = measure_noise(small), hu - resample(fill_padding(small)[0], (hu.shape[1], hu.shape[2]))
+        # At a coarse scale anatomy can pass for noise, but then the slices hold finer things too.
+        if lost.abs().nanmedian() < _MOST_LOST * seen.level_hu:
+            return factor, seen
+    return 1.0, field
+
+
+def shrink(hu: Tensor, factor: float) -> Tensor:
+    """[slices, rows, columns] with pixels `factor` times as wide. They are NaN where most of theirs were."""
+    size = (round(hu.shape[1] / factor), round(hu.shape[2] / factor))
+    filled, valid = fill_padding(hu)
+    small = resample(filled, size)
+    if valid is None:
+        return small
+    return small.masked_fill_(functional.adaptive_avg_pool2d(valid.float(), size) < 0.75, math.nan)
+
+
+def resample(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """The last two axes at another size. Unlike interpolation, this leaves the noise's spectrum as it is."""
+    for new in size[::-1]:
+        old = images.shape[-1]
+        harmonics = torch.arange(min(old, new), device=images.device)
+        # The two grids share their outer edges, not their first pixels. The taper keeps edges from ringing.
+        taper = ((1 - harmonics / len(harmonics)) / 0.12).clamp(max=1)
+        response = torch.polar(taper * (new / old), harmonics * (math.pi / 2 * (1 / new - 1 / old)))
+        spectrum = torch.fft.rfft(torch.cat([images, images.flip(-1)], -1))[..., : len(harmonics)]
+        images = torch.fft.irfft(spectrum * response, 2 * new)[..., :new].transpose(-1, -2)
+    return images.contiguous()

@@ -1,0 +1,29 @@
+"""Standing in for pixels that hold no measurement."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_SHRINK = 4
+
+
+def fill_padding(slices: Tensor) -> tuple[Tensor, Tensor | None]:
+    """``[S, H, W]`` with each NaN replaced, and a mask of the real pixels; or None if all are real.
+
+    The real pixels' local mean runs on smoothly into the NaN, so a network sees no edge and leaves no rim.
+    """
+    if not slices.sum().isnan():
+        return slices, None
+    valid = slices == slices
+    means = _local_means(slices.nan_to_num(0.0)[:, None], valid[:, None].float())
+    return torch.where(valid, slices, means[:, 0]), valid
+
+
+def _local_means(sums: Tensor, known: Tensor) -> Tensor:
+    """Means over blocks, for which ever larger blocks stand in where little is known."""
+    rows, columns = sums.shape[2:]
+    sums, known = (functional.avg_pool2d(each, _SHRINK, ceil_mode=True) for each in (sums, known))
+    means = sums / known.clamp(min=1e-12)
+    if max(rows, columns) > _SHRINK:
+        means = _local_means(sums, known).lerp(means, (2 * known).clamp(max=1))
+    return functional.interpolate(means, scale_factor=_SHRINK, mode="bilinear")[..., :rows, :columns]
