@@ -22,6 +22,8 @@ class Denoiser(nn.Module):
     context: int = 0
     #: Whether channel 1 of the prediction is an error variance.
     has_variance: bool = False
+    #: Whether channel 2 is an estimate that keeps faint lesions, from which dose and noise levels start.
+    keeps_lesions: bool = False
     #: Whether the network uses ``noise``. If not, the inferer does not measure it, and denoises any image.
     needs_noise: bool = True
 

@@ -1,4 +1,4 @@
-"""cPSL's network: a U-Net on the four phases, told what the noise is like."""
+"""The network of cPSL models in format 1: a U-Net on one slice, after a fixed fusion of its neighbours."""
 
 from collections.abc import Sequence
 
@@ -10,22 +10,10 @@ from monai_psl.noise import CELL_PX, measure_noise
 from monai_psl.noise.field import SPECTRUM
 
 from .base import Denoiser
+from .layers import check_u_net, compressed, near_identity_layers
 from .slice_fusion import SliceFusion
 
-_LEVELS = 4  # the coarsest has one position for each cell of the noise maps
-_MAX_WIDTH, _MAX_DEPTH = 512, 16
 _HIDDEN = 32
-
-
-def _convolutions(width: int, count: int) -> nn.Sequential:
-    """Layers that start near the identity, so that a deep stack trains without residual additions."""
-    layers = nn.Sequential()
-    for _ in range(count):
-        convolution = nn.Conv2d(width, width, 3, padding=1)
-        with torch.no_grad():
-            convolution.weight.mul_(0.5)[:, :, 1, 1].add_(torch.eye(width))
-        layers.extend([convolution, nn.ReLU(inplace=True)])
-    return layers
 
 
 class CPSLNet(Denoiser):
@@ -50,13 +38,7 @@ class CPSLNet(Denoiser):
         decoder_depths: Sequence[int] = (1, 2, 2),
     ) -> None:
         super().__init__()
-        if (len(widths), len(encoder_depths), len(decoder_depths)) != (_LEVELS, _LEVELS, _LEVELS - 1):
-            raise ValueError("CPSLNet takes four widths, four encoder depths and three decoder depths")
-        if (
-            not all(0 < width <= _MAX_WIDTH for width in widths)
-            or max(*encoder_depths, *decoder_depths) > _MAX_DEPTH
-        ):
-            raise ValueError(f"CPSLNet takes widths from 1 to {_MAX_WIDTH} and depths up to {_MAX_DEPTH}")
+        check_u_net(widths, encoder_depths, decoder_depths)
         self.context = 2
         self.cell_px, self.map_channels = CELL_PX, SPECTRUM.stop
         self.fuse = SliceFusion()
@@ -68,8 +50,8 @@ class CPSLNet(Denoiser):
         steps = list(zip(widths[:-1], widths[1:], strict=True))
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
         self.up = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, stride=2) for fine, coarse in steps)
-        self.encode = nn.ModuleList(map(_convolutions, widths, encoder_depths))
-        self.decode = nn.ModuleList(map(_convolutions, widths, decoder_depths))
+        self.encode = nn.ModuleList(map(near_identity_layers, widths, encoder_depths))
+        self.decode = nn.ModuleList(map(near_identity_layers, widths, decoder_depths))
         self.head = nn.Conv2d(widths[0], 8, 3, padding=1)
         for silent in (self.to_fine_gains, self.to_middle_gains, self.head):
             nn.init.zeros_(silent.weight)
@@ -130,6 +112,4 @@ class CPSLNet(Denoiser):
 
 
 def _scaled(differences: Tensor, sigma_hu: Tensor) -> Tensor:
-    """In units of the noise, with the strongest edges compressed so that they do not swamp the rest."""
-    scaled = differences / sigma_hu.clamp(min=0.1)
-    return (scaled * (scaled.abs() / 8 + 1).rsqrt()).contiguous(memory_format=torch.channels_last)
+    return compressed(differences / sigma_hu.clamp(min=0.1)).contiguous(memory_format=torch.channels_last)

@@ -1,0 +1,147 @@
+"""cPSL's network: a U-Net on the four phases of five slices, told what the noise is like."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from monai_psl.noise import CELL_PX, measure_noise
+from monai_psl.noise.field import MAP_CHANNELS, SLICE_STEP, SPECTRUM
+
+from .base import Denoiser
+from .layers import check_u_net, compressed, near_identity_layers
+
+_OWN_CHANNELS, _NEIGHBOURS = 6, 4
+
+
+class CPSL3DNet(Denoiser):
+    """Predicts a slice's noise from its own pixels and those of two neighbours on each side.
+
+    It sees differences between pixels in units of the local noise, and never the noise's absolute level.
+    So it treats a head at 3 HU as it does an abdomen at 30, and reduced precision cannot move HU.
+
+    The prediction's channels are the estimate of least error, its error variance, and a second estimate that
+    keeps what may be a faint lesion.
+
+    Args:
+        widths: channels at 1/2, 1/4, 1/8 and 1/16 of the slice's size.
+        encoder_depths: 3×3 convolutions at each size on the way down.
+        decoder_depths: 3×3 convolutions at the three finer sizes on the way up, finest first.
+    """
+
+    has_variance = True
+    keeps_lesions = True
+
+    def __init__(
+        self,
+        widths: Sequence[int] = (32, 48, 64, 96),
+        encoder_depths: Sequence[int] = (0, 1, 2, 4),
+        decoder_depths: Sequence[int] = (1, 2, 2),
+    ) -> None:
+        super().__init__()
+        check_u_net(widths, encoder_depths, decoder_depths)
+        self.context = 2
+        self.cell_px, self.bands, self.step = CELL_PX, (SPECTRUM.start, SPECTRUM.stop), SLICE_STEP.start
+        self.from_slices = nn.Conv2d(_OWN_CHANNELS + 4 * _NEIGHBOURS, widths[0], 3, padding=1)
+        self.from_surroundings = nn.Conv2d(4, widths[1], 1)
+        self.gain_widths = [widths[0], widths[1], widths[2], widths[1], widths[0]]
+        told = MAP_CHANNELS - SPECTRUM.start + _NEIGHBOURS
+        self.describe = nn.Sequential(nn.Linear(told, 48), nn.SiLU())
+        self.to_gains = nn.Linear(48, sum(self.gain_widths))
+        steps = list(zip(widths[:-1], widths[1:], strict=True))
+        self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
+        self.encode = nn.ModuleList(map(near_identity_layers, widths, encoder_depths))
+        self.up = nn.ModuleList(_Up(coarse, fine) for fine, coarse in steps)
+        self.decode = nn.ModuleList(map(near_identity_layers, widths, decoder_depths))
+        self.head = nn.Conv2d(widths[0], 16, 3, padding=1)
+        with torch.no_grad():
+            self.from_slices.weight[:, :_OWN_CHANNELS] *= 2
+            self.from_slices.weight[:, _OWN_CHANNELS:] /= 2
+        for silent in (self.to_gains, self.head):
+            nn.init.zeros_(silent.weight)
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(parameter)
+
+    def forward(self, image: Tensor, noise: Tensor | None = None) -> Tensor:
+        if noise is None:
+            noise = self._measured(image)
+        rows, columns = image.shape[2:]
+        missing = [0, noise.shape[3] * self.cell_px - columns, 0, noise.shape[2] * self.cell_px - rows]
+        slices = functional.pixel_unshuffle(functional.pad(image, missing, mode="replicate"), 2)
+        sigma_hu = functional.interpolate(noise[:, :1], scale_factor=self.cell_px / 2, mode="bilinear")
+        unit_hu = sigma_hu.clamp(min=0.01)
+
+        slices = slices.reshape(len(image), -1, 4, slices.shape[2], slices.shape[3]).expand(-1, 5, -1, -1, -1)
+        phases = slices[:, 2]
+        block_hu = phases.mean(1, keepdim=True)
+        before = functional.pad(block_hu, [1, 0, 1, 0], mode="replicate")
+        own = [phases - block_hu, block_hu - before[:, :, :-1, 1:], block_hu - before[:, :, 1:, :-1]]
+        neighbours = [slices[:, index] - phases for index in (0, 1, 3, 4)]
+        present = torch.stack([each[:, 0].abs().amax([1, 2]).sign() for each in neighbours], 1)
+        differences = compressed(torch.cat(own + neighbours, 1) / unit_hu)
+
+        surroundings = self._surroundings(noise, block_hu, unit_hu)
+        output = self._u_net(differences, surroundings, self._gains(noise, present)).float().contiguous()
+        # The head also says how far to move towards each neighbour.
+        correction = output[:, :4]
+        for index in range(4):
+            towards = differences[:, 6 + 4 * index : 10 + 4 * index]
+            correction = torch.addcmul(correction, towards, output[:, 12 + index : 13 + index], value=-0.25)
+        estimate = phases - correction * sigma_hu
+        variance = (output[:, 4:8].clamp(-7, 7) - 2).exp() * sigma_hu.square()
+        keeping_lesions = estimate.detach() + output[:, 8:12] * sigma_hu
+        prediction = torch.cat([estimate, variance, keeping_lesions], 1)
+        return functional.pixel_shuffle(prediction, 2)[:, :, :rows, :columns]
+
+    def _surroundings(self, noise: Tensor, block_hu: Tensor, sigma_hu: Tensor) -> Tensor:
+        """At 1/4 size: the streaks' direction, how airy the tissue is, and whether its noise is clipped."""
+        density_hu, sigma_hu = functional.avg_pool2d(block_hu, 2), functional.avg_pool2d(sigma_hu, 2)
+        airy = ((-300 - density_hu) / 500).clamp(0, 1.5)
+        clipped = (1 - (density_hu + 1024) / (3 * sigma_hu)).clamp(0, 1)
+        direction = functional.interpolate(2 * noise[:, 1:3], scale_factor=4.0)
+        return torch.cat([direction, airy, clipped], 1)
+
+    def _gains(self, noise: Tensor, present: Tensor) -> list[Tensor]:
+        """A gain for each feature, from what holds for the whole slice."""
+        shared = noise[:, :, 0, 0]
+        spectrum = shared[:, self.bands[0] : self.bands[1]].clamp(min=0).sqrt()
+        correlations, step_mm = shared[:, self.bands[1] : self.step], shared[:, self.step : self.step + 1]
+        along_z = torch.cat([3 * correlations, step_mm.clamp(min=0.4).log()], 1) * present.amax(
+            1, keepdim=True
+        )
+        gains = 1 + self.to_gains(self.describe(torch.cat([4 * spectrum - 1, along_z, present], 1)))
+        return list(gains[:, :, None, None].split(self.gain_widths, 1))
+
+    def _u_net(self, differences: Tensor, surroundings: Tensor, gains: list[Tensor]) -> Tensor:
+        # The finest skip has no activation, so that it carries the pixels through in few channels.
+        fine = self.from_slices(differences.contiguous(memory_format=torch.channels_last)) * gains[0]
+        middle = self.down[0](self.encode[0](fine.relu()))
+        middle = middle.add_(
+            self.from_surroundings(surroundings.contiguous(memory_format=torch.channels_last))
+        )
+        middle = self.encode[1](middle.relu_() * gains[1])
+        coarse = self.encode[2](self.down[1](middle).relu_() * gains[2])
+        coarsest = self.encode[3](self.down[2](coarse).relu_())
+        coarse = self.decode[2](self.up[2](coarsest, coarse))
+        middle = self.decode[1](self.up[1](coarse, middle)) * gains[3]
+        return self.head(self.decode[0](self.up[0](middle, fine)) * gains[4])
+
+    @torch.jit.unused
+    def _measured(self, image: Tensor) -> Tensor:
+        middle = image.shape[1] // 2
+        return torch.cat([measure_noise(one[middle : middle + 1]).maps() for one in image])
+
+
+class _Up(nn.Module):
+    """Enlarges coarse features, and adds the finer ones through a gate that the coarse ones set."""
+
+    def __init__(self, coarse_width: int, fine_width: int) -> None:
+        super().__init__()
+        self.enlarge = nn.ConvTranspose2d(coarse_width, fine_width, 2, stride=2)
+        self.gate = nn.Conv2d(coarse_width, fine_width, 1)
+
+    def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
+        gate = functional.interpolate(2 * self.gate(coarse).sigmoid(), scale_factor=2.0)
+        return self.enlarge(coarse).addcmul_(fine, gate)

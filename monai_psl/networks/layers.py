@@ -1,0 +1,35 @@
+"""What cPSL's U-Nets are made of."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_LEVELS = 4  # the coarsest has one position for each cell of the noise maps
+_MAX_WIDTH, _MAX_DEPTH = 512, 16
+
+
+def check_u_net(widths: Sequence[int], encoder_depths: Sequence[int], decoder_depths: Sequence[int]) -> None:
+    if (len(widths), len(encoder_depths), len(decoder_depths)) != (_LEVELS, _LEVELS, _LEVELS - 1):
+        raise ValueError("it takes four widths, four encoder depths and three decoder depths")
+    if (
+        not all(0 < width <= _MAX_WIDTH for width in widths)
+        or max(*encoder_depths, *decoder_depths) > _MAX_DEPTH
+    ):
+        raise ValueError(f"it takes widths from 1 to {_MAX_WIDTH} and depths up to {_MAX_DEPTH}")
+
+
+def near_identity_layers(width: int, count: int) -> nn.Sequential:
+    """Layers that start near the identity, so that a deep stack trains without residual additions."""
+    layers = nn.Sequential()
+    for _ in range(count):
+        convolution = nn.Conv2d(width, width, 3, padding=1)
+        with torch.no_grad():
+            convolution.weight.mul_(0.5)[:, :, 1, 1].add_(torch.eye(width))
+        layers.extend([convolution, nn.ReLU(inplace=True)])
+    return layers
+
+
+def compressed(differences: Tensor) -> Tensor:
+    """Differences in units of the noise, with strong edges weakened so as not to swamp the rest."""
+    return differences * differences.abs().mul_(0.125).add_(1).rsqrt_()
