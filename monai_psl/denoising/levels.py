@@ -36,12 +36,3 @@ class Level:
         if self.noise_hu is not None:
             return f"noise {self.noise_hu:.12g} HU"
         return "the model's default" if self.strength is None else f"strength {self.strength:.12g}"
-
-    def strength_for(self, noise_hu: float | None) -> float:
-        """The share of the estimated noise to remove from a slab with this much, if that was measured."""
-        if self.strength is not None:
-            return self.strength
-        if self.dose_gain is not None:
-            return 1 - self.dose_gain**-0.5
-        assert self.noise_hu is not None and noise_hu is not None
-        return max(0.0, 1 - self.noise_hu / noise_hu) if noise_hu else 0.0

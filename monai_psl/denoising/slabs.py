@@ -1,16 +1,16 @@
 """Cutting a scan into runs of slices that fit in memory."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from monai_psl.io import Scan
 from monai_psl.noise import neighbour_indices
+
+_MOST_SLICES = 64  # smoothing along z takes the square of this
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Slab:
 
 def cut_slabs(scan: Scan, pixels: int) -> list[Slab]:
     """Slabs of near-equal length and at most `pixels`, or one slice, that never cross a stack's end."""
-    longest = max(1, pixels // (scan.shape[1] * scan.shape[2]))
+    longest = min(max(1, pixels // (scan.shape[1] * scan.shape[2])), _MOST_SLICES)
     slabs = []
     for stack in scan.stacks:
         count = -(-len(stack) // longest)
@@ -53,30 +53,12 @@ def cut_slabs(scan: Scan, pixels: int) -> list[Slab]:
     return slabs
 
 
-def read_slabs(
-    scan: Scan, pixels: int, context: int, device: torch.device, *, ahead: bool
-) -> Iterator[tuple[Slab, Tensor]]:
-    """Each slab with the pixels of its `reach`. No slice is read twice.
-
-    Args:
-        ahead: read the next slab while the caller works on this one.
-    """
-    slabs = cut_slabs(scan, pixels)
-    ends = [0, *(slab.reach(context).stop for slab in slabs)]
-    runs = (scan.read(start, stop) if stop > start else None for start, stop in pairwise(ends))
-    held = torch.empty(0, *scan.shape[1:], device=device)
-    for slab, run in zip(slabs, _ahead(runs, len(slabs)) if ahead else runs, strict=True):
-        kept = len(slab.reach(context)) - (0 if run is None else len(run))
-        held = held[len(held) - kept :]
-        if run is not None:
-            fresh = torch.from_numpy(run).to(device)
-            held = torch.cat([held, fresh]) if kept else fresh
+def read_slabs(scan: Scan, pixels: int, context: int) -> Iterator[tuple[Slab, np.ndarray]]:
+    """Each slab with the pixels of its `reach`. No slice is read twice."""
+    held, end = np.empty((0, *scan.shape[1:]), np.float32), 0
+    for slab in cut_slabs(scan, pixels):
+        reach = slab.reach(context)
+        held = held[len(held) - (end - reach.start) :]
+        if reach.stop > end:
+            held, end = np.concatenate([held, scan.read(end, reach.stop)]), reach.stop
         yield slab, held
-
-
-def _ahead(runs: Iterator[np.ndarray | None], count: int) -> Iterator[np.ndarray | None]:
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, runs, None)
-        for _ in range(count):
-            run, coming = coming.result(), reader.submit(next, runs, None)
-            yield run

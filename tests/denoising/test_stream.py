@@ -42,7 +42,7 @@ def error_hu(image, scan):
 
 @pytest.fixture(scope="module")
 def psl():
-    return monai_psl.load("psl")
+    return monai_psl.load("psl", strength=0.9)
 
 
 def test_the_shipped_model_removes_much_of_sharp_noise_without_a_shift(psl, sharp_scan):
@@ -93,9 +93,9 @@ def test_neighbours_cross_slabs_but_not_stacks_or_gaps(monkeypatch):
     np.testing.assert_allclose(streamed(scan, Scaled(context=1))[:, 0, 0], values[used].mean(1), atol=1e-4)
 
 
-def test_reading_ahead_gives_the_same_slabs():
+def test_each_slab_comes_with_its_neighbours():
     scan = ArrayScan(np.arange(7.0).reshape(7, 1, 1))
-    for slab, held in read_slabs(scan, 1, 2, torch.device("cpu"), ahead=True):
+    for slab, held in read_slabs(scan, 1, 2):
         assert held.flatten().tolist() == list(slab.reach(2))
 
 
@@ -108,7 +108,7 @@ def test_the_residuals_low_frequencies_are_given_back():
         return ndimage.gaussian_filter(values, (0, 3, 2), mode="constant", truncate=3)
 
     expected = blur(np.nan_to_num(image))[valid] / blur(valid * 1.0)[valid]
-    result = streamed(ArrayScan(image, pixel_mm=(1, 1.5)), Scaled(0.0), keep_low_frequencies_mm=3)
+    result = streamed(ArrayScan(image, pixel_mm=(0.5, 0.75)), Scaled(0.0), keep_low_frequencies_mm=1.5)
     np.testing.assert_allclose(result[valid], expected, atol=1e-3)
 
 
