@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.noise.padding import fill_padding
 from monai_psl.denoising.slabs import Slab
 from monai_psl.noise import CELL_PX, drawing_maps, measure_noise
+from monai_psl.noise.padding import fill_padding
 
 _AIR_BELOW_HU = -900.0
 _AIR_WEIGHT = 0.03
