@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import re
 import socket
 import socketserver
 import sqlite3
@@ -23,12 +24,13 @@ from pynetdicom.transport import ThreadedAssociationServer
 from monai_psl.errors import PslError, ScanError
 from monai_psl.io.dicom.codecs import DECODERS
 from monai_psl.io.dicom.eligibility import CT_CLASSES
+from monai_psl.io.staging import sync_to_disk
 from monai_psl.node.config import Config
-from monai_psl.node.header import Header, reason_to_ignore
+from monai_psl.node.header import Header, reason_to_ignore, without_quotations
 from monai_psl.node.loops import describe_fault
 from monai_psl.node.peers import CONNECT_TIMEOUT_S, SOCKET_HANDLERS, application_entity, hang_up, tls_context
 from monai_psl.node.pipeline import Pipeline
-from monai_psl.node.spool import MB, Spool, sync
+from monai_psl.node.spool import MB, Spool
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 VERIFICATION = "1.2.840.10008.1.1"
@@ -69,7 +71,7 @@ class _Connection:
 
     def __init__(self, association: Association, max_object_bytes: float) -> None:
         self.image_counts: Counter[str] = Counter()
-        self.latest_series: str | None = None
+        self.latest_series = ""
         self.was_refused = self.has_asked = False
         self.unanswered_bytes = 0
         self._max_object_bytes, self._address = max_object_bytes, association.requestor.address
@@ -136,7 +138,7 @@ class Receiver:
             if association.is_alive():
                 association.join(CONNECT_TIMEOUT_S)
 
-    def series_in_transit(self) -> set[str | None]:
+    def series_in_transit(self) -> set[str]:
         """Those whose sender is in the middle of an image, as on a slow link. They are not quiet."""
         connections = list(self._connections.items())
         return {
@@ -168,12 +170,10 @@ class Receiver:
         connection, sender = self._connections[event.assoc], event.assoc.requestor.ae_title
         try:
             self._store(event, connection, sender)
-        except (OSError, sqlite3.Error, MemoryError) as error:
-            self.fault = describe_fault(error)
-            status, cause = OUT_OF_RESOURCES, self.fault
         except Exception as error:
-            status = CANNOT_UNDERSTAND
-            cause = "its header is damaged" if isinstance(error, ScanError) else describe_fault(error)
+            cause = without_quotations(str(error)) if isinstance(error, ScanError) else describe_fault(error)
+            status = OUT_OF_RESOURCES if _is_our_fault(error) else CANNOT_UNDERSTAND
+            self.fault = cause if status == OUT_OF_RESOURCES else self.fault
         else:
             self.fault = ""
             return SUCCESS
@@ -182,7 +182,7 @@ class Receiver:
         log.error("Refused an image from %s: %s", sender, cause)
         connection.was_refused = True
         answer = Dataset()
-        answer.Status, answer.ErrorComment = status, cause.encode("ascii", "replace").decode()[:64]
+        answer.Status, answer.ErrorComment = status, re.sub(r"[^ -~]|\\", "?", cause)[:64]
         return answer
 
     def _store(self, event: Any, connection: _Connection, sender: str) -> None:
@@ -199,7 +199,7 @@ class Receiver:
                 return
             connection.image_counts[header.series] += 1
             connection.latest_series = header.series
-            sync(draft)
+            sync_to_disk(draft)
             self._pipeline.receive(header, draft)
 
     def _on_answer(self, event: evt.Event) -> None:
@@ -214,6 +214,11 @@ class Receiver:
         """A port check that connects and leaves would otherwise count as an association until a timeout."""
         if not self._connections[event.assoc].has_asked:
             event.assoc.dul.to_user_queue.put(None)
+
+
+def _is_our_fault(error: Exception) -> bool:
+    root = error.__cause__ if isinstance(error, ScanError) else error
+    return isinstance(root, sqlite3.Error | MemoryError) or bool(isinstance(root, OSError) and root.errno)
 
 
 def _acceptable(sop_class: str, offered: list[str]) -> list[str]:

@@ -7,7 +7,6 @@ scratch/                      drafts and rubbish, emptied at every start
 """
 
 import filecmp
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from monai_psl.errors import UsageError
+from monai_psl.io.staging import sync_to_disk
 from monai_psl.node.ledger import Ledger
 
 MB = 2**20
@@ -23,22 +23,11 @@ _LEDGER = "ledger.sqlite"
 _DEFAULT_MIN_FREE_MB = 1024
 
 
-def sync(path: Path) -> None:
-    """Put a file's content, or a folder's list of names, on the disk."""
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
-        return
-    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
         folder.mkdir(mode=0o700)
-        sync(folder.parent)
+        sync_to_disk(folder.parent)
 
 
 def _remove(path: Path) -> None:
@@ -58,8 +47,8 @@ class Spool:
         _remove(self._scratch)
         for folder in (self._received, self._denoised, self._scratch):
             _make_folder(folder)
-            sync(folder)
-        sync(root)
+            sync_to_disk(folder)
+        sync_to_disk(root)
         default_bytes = min(_DEFAULT_MIN_FREE_MB * MB, shutil.disk_usage(root).total / 10)
         self._min_free_bytes = default_bytes if min_free_mb is None else min_free_mb * MB
 
@@ -102,7 +91,7 @@ class Spool:
         folder = self._received / series
         _make_folder(folder)
         synced_draft.replace(folder / f"{image}.dcm")
-        sync(folder)
+        sync_to_disk(folder)
 
     def output(self, series: str, revision: int | None) -> list[Path]:
         return sorted((self._denoised / series / str(revision)).glob("*.dcm"))
@@ -112,7 +101,7 @@ class Spool:
         _make_folder(folder.parent)
         self._discard(folder)  # left by a kill before the ledger knew of it, so none of it was sent
         synced_draft.rename(folder)
-        sync(folder.parent)
+        sync_to_disk(folder.parent)
 
     def discard_output(self, series: str, revision: int | None = None) -> None:
         """One revision's, or all."""
@@ -126,4 +115,4 @@ class Spool:
         if folder.exists():
             with self.draft() as rubbish:
                 folder.rename(rubbish)
-                sync(folder.parent)
+                sync_to_disk(folder.parent)

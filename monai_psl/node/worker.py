@@ -7,11 +7,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from monai_psl.io.staging import sync_to_disk
 from monai_psl.node.denoiser import Denoiser, DenoiserDied, DenoiserProcess, Outcome
 from monai_psl.node.header import without_quotations
 from monai_psl.node.loops import Backoff, describe_fault
 from monai_psl.node.pipeline import Job, Pipeline
-from monai_psl.node.spool import Spool, sync
+from monai_psl.node.spool import Spool
 
 MAX_CRASHES = 3
 
@@ -93,7 +94,7 @@ class Worker:
             draft.mkdir(mode=0o700)
             outcome = self._denoiser.denoise(job.rule, job.images.values(), draft)
             for path in (*draft.iterdir(), draft):
-                sync(path)
+                sync_to_disk(path)
         except OSError as error:
             return Outcome(failure=describe_fault(error))
         return outcome

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monai_psl.errors import PslError, UsageError
+from monai_psl.io.staging import sync_to_disk
 from monai_psl.node import loops
 from monai_psl.node.config import load_config
 from monai_psl.node.denoiser import DenoiserDied, Outcome
@@ -20,7 +21,7 @@ from monai_psl.node.header import Header
 from monai_psl.node.ledger import Ledger, State
 from monai_psl.node.pipeline import DAY_S, INTERRUPTED, MADE_AGAIN, MADE_APART, Pipeline
 from monai_psl.node.rules import Traits
-from monai_psl.node.spool import Spool, sync
+from monai_psl.node.spool import Spool
 from monai_psl.node.worker import MAX_CRASHES, Worker
 
 ONE, TWO = "ONE@127.0.0.1:1", "TWO@127.0.0.1:2"
@@ -58,7 +59,7 @@ class Rig:
         for image in images:
             with self.spool.draft() as draft:
                 draft.write_text(image)
-                sync(draft)
+                sync_to_disk(draft)
                 self.pipeline.receive(Header("series", image, 1, Traits("CT"), ""), draft)
             self.acknowledged.add(image)
         self.pipeline.end_association({"series": len(images)}, well=True)

@@ -214,6 +214,17 @@ def test_images_are_refused_before_the_disk_is_quite_full(start, tmp_path):
     assert not spooled_images(node)
 
 
+def test_a_header_that_cannot_be_parsed_is_refused_and_the_association_goes_on(start, tmp_path):
+    node, files = start(), ct(tmp_path / "ct", 2)
+    subprocess.run([program("dcmconv"), "+td", files[0], files[0]], check=True)
+    files[0].write_bytes(files[0].read_bytes()[:400] + b"\xff" * 100)
+    syntaxes = (uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+    association = associate(node, *((uid.CTImageStorage, syntax) for syntax in syntaxes))
+    assert [association.send_c_store(file).Status for file in files] == [0xC000, 0]
+    association.release()
+    assert len(spooled_images(node)) == 1 and not node.faults()
+
+
 def test_an_object_over_the_limit_is_cut_off(start, tmp_path, caplog):
     node, files = start(max_object_mb=0.05), ct(tmp_path / "ct")
     edit(files[3], ICCProfile=bytes(200_000))
