@@ -78,8 +78,6 @@ class Node:
         faults = [f"{loop.name} is held up: {loop.fault}" for loop in self._loops if loop.fault]
         if not self.spool.has_room():
             faults.append("Images are refused: the spool's disk is full")
-        elif self.receiver.fault:
-            faults.append(f"The last image was refused: {self.receiver.fault}")
         return faults
 
     def _keep_house(self) -> bool:

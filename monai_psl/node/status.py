@@ -48,6 +48,8 @@ def health(node: Node) -> dict[str, Any]:
     """The node is failing if it cannot do its own part, and degraded if a series or peer needs care."""
     faults, failed = node.faults(), node.pipeline.newest(State.FAILED, 1)
     problems = [f"{name}: {each.outage.cause}" for name, each in node.senders.items() if each.outage.cause]
+    if node.receiver.fault:  # no fault of the node's any more, perhaps: only the next image will tell
+        problems.append(f"The last image was refused: {node.receiver.fault}")
     if failed and failed[0].has_files:
         problems.append("A series has failed, and is still in the spool")
     return {

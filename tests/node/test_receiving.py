@@ -17,6 +17,7 @@ from pynetdicom.sop_class import Verification
 
 from monai_psl.node.pipeline import INTERRUPTED, MADE_AGAIN, SENT_TWICE
 from monai_psl.node.receiver import READABLE_SYNTAXES
+from monai_psl.node.status import health
 from tests.io.builders import disk_full, edit, enhanced
 from tests.node.parts import (
     HOUR_S,
@@ -189,11 +190,11 @@ def test_a_full_disk_gets_out_of_resources_and_the_series_waits_for_the_rest(sta
     with disk_full():
         assert association.send_c_store(second).Status == 0xA700
     association.release()
-    assert node.faults() and not list(node.config.spool.glob("scratch/*"))
+    assert health(node)["status"] == "degraded" and not list(node.config.spool.glob("scratch/*"))
     wait_for(lambda: listed(node, "arriving")[0].notes == [INTERRUPTED])
     send(node, *files[1:])
     finish(node)
-    assert len(pacs.images) == 4 and not node.faults()
+    assert len(pacs.images) == 4 and health(node)["status"] == "ok"
 
 
 def test_a_series_is_not_quiet_while_its_sender_is_in_the_middle_of_an_image(start, tmp_path):
@@ -222,7 +223,7 @@ def test_a_header_that_cannot_be_parsed_is_refused_and_the_association_goes_on(s
     association = associate(node, *((uid.CTImageStorage, syntax) for syntax in syntaxes))
     assert [association.send_c_store(file).Status for file in files] == [0xC000, 0]
     association.release()
-    assert len(spooled_images(node)) == 1 and not node.faults()
+    assert len(spooled_images(node)) == 1 and health(node)["status"] == "ok"
 
 
 def test_an_object_over_the_limit_is_cut_off(start, tmp_path, caplog):
