@@ -16,7 +16,7 @@ _SAMPLES_PER_CHUNK = 4096
 _PADDING_BELOW = -1300
 _PADDING_PLUS_1024 = -2000 + 1024  # which would pass for air
 _FEW_LABELS = 16
-_BRAIN_HU = (12, 60)
+_BRAIN_HU = 110
 
 
 def check_hu(array: ArrayLike, *, cure: str | None = None) -> None:
@@ -44,18 +44,24 @@ def check_no_label_map(chunks: Iterable[np.ndarray]) -> None:
 
 @dataclass
 class _Survey:
-    """Of values without air. `flat_share` is of the voxels above 0 that equal the next one."""
+    """Of values without air. The shares are of the voxels between the lowest and the highest value.
+
+    Attributes:
+        flat_share: Those that equal the next one.
+        flicker_share: Those that are one off two equal neighbours, as in coarsely rounded noise.
+    """
 
     samples: np.ndarray
     low: float
     high: float
     flat_share: float
+    flicker_share: float
 
     def check_is_no_label_map(self) -> None:
         if self.low < -1 or not (self.samples == np.rint(self.samples)).all():
             return
-        few = self.high < _FEW_LABELS or (self.low <= 0 and len(np.unique(self.samples)) <= _FEW_LABELS)
-        if few or self.flat_share > 0.6:
+        is_flat = self.flat_share > 0.6 or (self.low <= 0 and len(np.unique(self.samples)) <= _FEW_LABELS)
+        if self.high < _FEW_LABELS or (is_flat and self.flicker_share < 0.003):
             raise NotEligible("a mask or label map, not CT")
 
     def share(self, start: float, stop: float) -> float:
@@ -71,7 +77,7 @@ def _chunks(array: np.ndarray) -> Iterator[np.ndarray]:
 
 def _survey(chunks: Iterable[np.ndarray]) -> _Survey | None:
     """None if there is air, or only one value."""
-    samples, low, high, flat, positive = [], np.inf, -np.inf, 0, 0
+    samples, low, high, inner, flat, flickers = [], np.inf, -np.inf, 0, 0, 0
     for chunk in chunks:
         values = chunk[np.isfinite(chunk) & (chunk > _PADDING_BELOW) & (chunk != _PADDING_PLUS_1024)]
         if values.size == 0:
@@ -80,11 +86,14 @@ def _survey(chunks: Iterable[np.ndarray]) -> _Survey | None:
             return None
         low, high = min(low, float(values.min())), max(high, float(values.max()))
         samples.append(values[:: (values.size // _SAMPLES_PER_CHUNK) | 1].copy())
-        # Windowing saturates at the top, which is flat without being a label.
-        counted = (values[1:] > 0) & (values[1:] < high)
-        positive += np.count_nonzero(counted)
-        flat += np.count_nonzero(counted & (values[1:] == values[:-1]))
-    return _Survey(np.concatenate(samples), low, high, flat / max(positive, 1)) if low < high else None
+        before, value, after = values[:-2], values[1:-1], values[2:]
+        is_inner = (value > low) & (value < high)  # fills and clipping are flat without being labels
+        inner += int(np.count_nonzero(is_inner))
+        flat += int(np.count_nonzero(is_inner & (value == after)))
+        flickers += int(np.count_nonzero(is_inner & (before == after) & (np.abs(value - after) == 1)))
+    if not low < high:
+        return None
+    return _Survey(np.concatenate(samples), low, high, flat / max(inner, 1), flickers / max(inner, 1))
 
 
 def _other_scale(survey: _Survey) -> tuple[str, str] | None:
@@ -96,12 +105,12 @@ def _other_scale(survey: _Survey) -> tuple[str, str] | None:
     unmasked = survey.samples[survey.samples > low]
     dark, typical, bright, top = np.percentile(unmasked if unmasked.size else high, [10, 50, 90, 99])
     if low >= 0 and high <= 255:
-        # A window puts air at 0 and tissue at mid grey. A stripped head has 0 too, but is darker.
-        is_brain = high <= 120 or _BRAIN_HU[0] <= typical <= _BRAIN_HU[1]
+        # A window puts air at or near 0 and tissue at mid grey. A stripped head has a fill, and is darker.
+        is_brain = dark > 3 and bright <= _BRAIN_HU
         return (", as if scaled to 0-255", unless_hu) if high > 254 or (low < 4 and not is_brain) else None
     if share(900, 1200) > max(0.02, 2 * share(500, 800), 2 * share(1300, 1600)):
         return " with soft tissue near 1024, as in HU + 1024", "if so, give the scale with --scale 1 -1024"
-    is_tissue = typical < 450 and bright - dark < 600 and top < 1500
+    is_tissue = typical < 450 and bright - dark < 400 and top < 1500
     if (low >= 0 and not is_tissue) or share(5000, np.inf) > 0.2:
         return " with no air near -1000, as if uncalibrated", unless_hu
     return None

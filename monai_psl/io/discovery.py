@@ -19,16 +19,14 @@ from monai_psl.io.scan import Domain, Scan
 from monai_psl.io.shards import Shard
 from monai_psl.io.sniffing import ARCHIVES, PICTURES, MayBeSlice, sniff
 from monai_psl.io.sources import SourceFile
-from monai_psl.io.suffixes import format_by_name
-from monai_psl.io.walking import HIDDEN_FOLDER, Source, Walk
+from monai_psl.io.suffixes import format_by_name, is_archive_name
+from monai_psl.io.walking import BROKEN_LINK, HIDDEN_FOLDER, Source, Walk
 
 if TYPE_CHECKING:
     from monai_psl.io.dicom.series import SeriesCollector
 
 Progress = Callable[[str, int, int | None], object]
 """Takes the stage, how many of its items are done, and how many it has, if that is known."""
-
-_BROKEN_LINK = "a link whose file is absent; in a DataLad dataset, fetch it with datalad get"
 
 
 @dataclass
@@ -197,12 +195,12 @@ class _Search:
                 if scan.mark:
                     scan.mark.check_is_input(self.include_own_output)
                 found.scans.append(scan)
-        absent = [Skip(path, f"{path.name} is {_BROKEN_LINK}") for path in broken_links]
+        absent = [Skip(path, f"{path.name} is {BROKEN_LINK}") for path in broken_links]
         if dicom:
             found.scans += dicom.scans(found.skipped, found.failed, suspects, absent)
         for link in absent:
-            is_scan = format_by_name(link.path) not in (None, *PICTURES) or link.path.suffix == ".zip"
-            (found.failed if is_scan else found.skipped).append(Skip(link.path, _BROKEN_LINK))
+            is_scan = format_by_name(link.path) not in (None, *PICTURES) or is_archive_name(link.path)
+            (found.failed if is_scan else found.skipped).append(Skip(link.path, BROKEN_LINK))
         data_files = {file for scan in found.scans if scan.format != "dicom" for file in scan.files}
         for skips in (found.skipped, found.failed):
             skips[:] = [skip for skip in skips if skip.path not in data_files]
@@ -239,8 +237,8 @@ class _Search:
                     found.skipped.append(Skip(member.path, "a link in an archive, which is not followed"))
                 else:
                     members.append(member)
-            if "[Content_Types].xml" in archive.by_name or not archive.by_name:
-                raise NotEligible("not an image in a known format")  # such as a workbook, which is a zip file
+            if not archive.by_name:
+                raise NotEligible("an empty archive")
             members.sort(key=lambda member: member.place)
             found.add(self._read_headers(members))
             places = {id(member): member.place for member in members}

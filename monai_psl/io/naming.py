@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from monai_psl.io.scan import Scan
-from monai_psl.io.suffixes import format_by_name, split_suffix
+from monai_psl.io.suffixes import ARCHIVE_SUFFIX, format_by_name, split_suffix
 
 UNCERTAINTY_FOLDER = "uncertainty"
 
-_ARCHIVE_SUFFIX = re.compile(r"(?<=[^./])\.(zip|t[gbx]z2?|tar(\.(gz|bz2|xz))?)$", re.IGNORECASE)
 _DATA_SUFFIXES = {".nhdr": (".raw", ".raw.gz"), ".mhd": (".raw", ".zraw")}
 _NOT_IN_NAMES = re.compile(r'[\0-\x1f<>:"|?*]|[. ]+$' if sys.platform == "win32" else r"\0")
 
@@ -40,7 +39,7 @@ class Names:
 
 def archive_folders(archives: Sequence[str], scans: Sequence[Scan]) -> list[str]:
     """A folder for each archive: its name without the suffix, or with it where other scans have that."""
-    stems = [_ARCHIVE_SUFFIX.sub("", name) for name in archives]
+    stems = [ARCHIVE_SUFFIX.sub("", name) for name in archives]
     files = {source.name for scan in scans for source in scan.sources}
     used = files | _folders(files | set(archives))
     repeats, names = Counter(stems), Names(used)

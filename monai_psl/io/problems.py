@@ -11,6 +11,7 @@ from threading import Lock
 from monai_psl.errors import PslError, ScanError
 
 MAX_SIDE_PX = 16384
+MAX_SLICES = 1_000_000
 MAX_VOXELS = 4096**2 * 20_000
 MAX_EXPANSION = 100
 EXPANSION_FLOOR_BYTES = 256 << 20
@@ -71,7 +72,8 @@ without_warnings = _Unwarned()
 
 def check_size(path: Path, shape: Sequence[int]) -> None:
     """Refuse an absurd `shape`, which ends in rows and columns, before anything is allocated."""
-    if min(shape) < 1 or math.prod(shape[-2:]) > MAX_SIDE_PX**2 or math.prod(shape) > MAX_VOXELS:
+    slices, pixels = math.prod(shape[:-2]), math.prod(shape[-2:])
+    if min(shape) < 1 or slices > MAX_SLICES or pixels > MAX_SIDE_PX**2 or slices * pixels > MAX_VOXELS:
         raise damaged(path, f"its header claims {' x '.join(map(str, shape))} voxels")
 
 

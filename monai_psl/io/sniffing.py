@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from monai_psl.io.problems import NotEligible, damaged
 from monai_psl.io.sources import SourceFile
-from monai_psl.io.suffixes import format_by_name
+from monai_psl.io.suffixes import format_by_name, is_archive_name
 
 GZIP_MAGIC = b"\x1f\x8b"
 PICTURES = ("png", "tiff")
@@ -26,7 +26,19 @@ _MAGIC = {
 }
 _SLOW_PACKINGS = {b"BZh": "tar.bz2", b"\xfd7zXZ\0": "tar.xz"}
 _OTHER_PACKINGS = (GZIP_MAGIC, *_SLOW_PACKINGS, b"7z\xbc\xaf", b"Rar!", b"\x28\xb5\x2f\xfd")
-_ARCHIVE_NAMES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
+_ZIPPED_DOCUMENTS = (
+    ".xlsx",
+    ".docx",
+    ".pptx",
+    ".ods",
+    ".odt",
+    ".jar",
+    ".whl",
+    ".npz",
+    ".pt",
+    ".pth",
+    ".ckpt",
+)
 
 
 class MayBeSlice(NotEligible):
@@ -59,7 +71,7 @@ def sniff(source: SourceFile) -> str:
     if nifti_version(content):
         return "nifti"
     for magic, kind in _MAGIC.items():
-        if start.startswith(magic):
+        if start.startswith(magic) and path.suffix.lower() not in _ZIPPED_DOCUMENTS:
             return kind
     for magic, kind in _SLOW_PACKINGS.items():
         if start.startswith(magic) and _is_tar(source, kind):
@@ -71,7 +83,7 @@ def sniff(source: SourceFile) -> str:
         return named
     if start.startswith((b"/annex/objects/", b"version https://git-lfs")):
         raise damaged(path, "it only points to content that git-annex or Git LFS has not fetched")
-    if named in ("nifti", "nrrd", "metaimage") or path.name.lower().endswith(_ARCHIVE_NAMES):
+    if named in ("nifti", "nrrd", "metaimage") or is_archive_name(path):
         raise damaged(path, "its content is not what its name says")
     if named == "dicom" or not start:
         raise MayBeSlice("not an image in a known format" if start else "an empty file")

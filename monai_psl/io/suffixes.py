@@ -1,6 +1,9 @@
 """File names. Inputs are found by content; names only choose an output's format or hint at damage."""
 
+import re
 from pathlib import Path
+
+ARCHIVE_SUFFIX = re.compile(r"(?<=[^./])\.(zip|t[gbx]z2?|tar(\.(gz|bz2|xz))?)$", re.IGNORECASE)
 
 _FORMATS = {
     ".nii.gz": "nifti",
@@ -25,3 +28,7 @@ def split_suffix(name: str) -> tuple[str, str]:
 
 def format_by_name(path: Path) -> str | None:
     return _FORMATS.get(split_suffix(path.name)[1].lower())
+
+
+def is_archive_name(path: Path) -> bool:
+    return bool(ARCHIVE_SUFFIX.search(path.name))

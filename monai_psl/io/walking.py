@@ -13,6 +13,7 @@ from monai_psl.io.staging import STAGING_PREFIX
 
 Source = Path | str | Iterable[Path | str]
 
+BROKEN_LINK = "a link whose file is absent; in a DataLad dataset, fetch it with datalad get"
 HIDDEN_FOLDER = "in a hidden folder, which is searched only if it is named as an input"
 
 
@@ -87,11 +88,16 @@ class Walk:
                 for child in sorted(os.listdir(path)):  # noqa: PTH208
                     if not child.startswith(STAGING_PREFIX):
                         yield from self._walk(path / child, f"{name}/{child}" if name else child, visited)
+            elif not path.parent.resolve().is_relative_to(path.resolve()):  # a loop leaves nothing out
+                self.skipped.append(Skip(path, "a folder that was searched under another name"))
         except OSError as error:
-            if os.path.islink(path) and not isinstance(error, PermissionError):  # noqa: PTH114
+            is_absent = os.path.islink(path) and not isinstance(error, PermissionError)  # noqa: PTH114
+            if is_absent and path not in self._tops:
                 self.broken_links.append(path)
             else:
-                self.failed.append(Skip(path, f"cannot be read: {error.strerror}"))
+                self.failed.append(
+                    Skip(path, BROKEN_LINK if is_absent else f"cannot be read: {error.strerror}")
+                )
 
 
 def real_place(path: Path) -> str:

@@ -29,8 +29,10 @@ def test_a_stripped_head_or_a_crop_is_in_hu_in_every_form(tmp_path, hu):
         np.testing.assert_array_equal(find_scan(tmp_path / name).read(), hu)
 
 
-def test_what_cannot_be_told_from_a_window_names_the_scale_that_means_hu(tmp_path):
-    path = write_nifti(((body() + 160) * 255 / 400).clip(0, 255), tmp_path / "ct.nii", dtype="u1")
+@pytest.mark.parametrize(("floor_hu", "width_hu"), [(-160, 400), (-1024, 4096)])
+def test_what_cannot_be_told_from_a_window_names_the_scale_that_means_hu(tmp_path, floor_hu, width_hu):
+    hu = body() + np.linspace(0, 300, 32) * (body() > 0)
+    path = write_nifti(((hu - floor_hu) * 255 / width_hu).clip(0, 255), tmp_path / "ct.nii", dtype="u1")
     assert "--scale 1 0" in find_scans(path).failed[0].reason
     assert find_scan(path, scale=(1, 0)).shape == body().shape
 

@@ -76,6 +76,13 @@ def test_a_nifti_header_that_its_file_belies_is_refused_before_allocating(tmp_pa
     assert peak_bytes < 20e6
 
 
+def test_millions_of_tiny_slices_are_refused(tmp_path):
+    data = bytearray(write_nifti(body(), tmp_path / "ct.nii").read_bytes())
+    struct.pack_into("<6h", data, 40, 5, 1, 1, 1, 2000, 2000)
+    (tmp_path / "ct.nii").write_bytes(gzip.compress(data))
+    assert "claims 2000 x 2000 x 1 x 1 x 1" in find_scans(tmp_path).failed[0].reason
+
+
 def test_a_flipped_bit_in_gzip_is_noticed(tmp_path):
     plain = write_nifti(body(4, 400, 400), tmp_path / "ct.nii").read_bytes()
     data = bytearray(gzip.compress(plain, compresslevel=0))

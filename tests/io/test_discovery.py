@@ -247,3 +247,10 @@ def test_a_scan_says_how_it_was_acquired(tmp_path):
 
 def test_escape_codes_in_a_name_are_not_printable():
     assert printable("Zoë\x1b[2J\r\udcff\n") == "Zoë?[2J??\n"
+
+
+def test_a_folder_with_two_names_is_searched_once_and_reported(tmp_path):
+    write_nifti(body(), tmp_path / "a/ct.nii")
+    (tmp_path / "b").symlink_to("a")
+    found = find_scans(tmp_path)
+    assert len(found.scans) == 1 and [skip.path.name for skip in found.skipped] == ["b"]
