@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 
 from monai_psl.errors import UsageError
 from monai_psl.io import ArrayScan, slice_axis
@@ -71,13 +72,13 @@ class ArrayImage:
             for volume in self._volumes
         ]
 
-    def empty(self) -> torch.Tensor:
+    def empty(self) -> np.ndarray:
         """Room for a result: ``[channel, slice, row, column]``."""
-        return torch.from_numpy(np.empty(self._volumes.shape, np.float32))
+        return np.empty(self._volumes.shape, np.float32)
 
-    def like(self, volumes: torch.Tensor) -> Any:
+    def like(self, volumes: ArrayLike) -> Any:
         """A result in the original's type, layout and metadata. NaN takes the original's value."""
-        values = volumes.numpy()
+        values = np.asarray(volumes)
         if self._scale is not None:
             for scan, volume in zip(self.scans, values, strict=True):
                 for index, source in enumerate(scan.stored(0, len(volume))):
@@ -85,15 +86,13 @@ class ArrayImage:
                         np.isnan(volume[index]), scan.encoding(index).rescale(source), volume[index]
                     )
                     volume[index] = scan.encoding(index).encode(hu, source)
-        elif volumes.sum().isnan():
-            np.copyto(values, self._volumes, casting="unsafe", where=volumes.isnan().numpy())
-        return self.shaped(volumes)
+        elif np.isnan(values.sum()):
+            np.copyto(values, self._volumes, casting="unsafe", where=np.isnan(values))
+        return self.shaped(values)
 
-    def shaped(self, volumes: torch.Tensor) -> Any:
+    def shaped(self, volumes: ArrayLike) -> Any:
         """These very values, in the original's type, layout and metadata."""
-        values = (
-            volumes.numpy().reshape(self._sizes).transpose(np.argsort(self._order)).reshape(self.image.shape)
-        )
+        values = np.reshape(volumes, self._sizes).transpose(np.argsort(self._order)).reshape(self.image.shape)
         values = np.ascontiguousarray(values)
         if isinstance(self.image, np.ndarray):
             return values

@@ -126,19 +126,20 @@ class LoadedModel:
         held = ArrayImage(image, monai_layout=monai_layout, domain=domain, spacing_mm=spacing_mm, scale=scale)
         for scan in held.scans if domain == "hu" and scale is None else ():
             check_hu(scan.array, cure=_SCALE_CURE)
-        denoised, error = held.empty(), held.empty()  # untouched memory costs nothing
+        # NumPy's, since PyTorch's copies would wake its spinning threads. Untouched memory costs nothing.
+        denoised, error = held.empty(), held.empty()
         tally, noiseless = SlabTally(), False
         for channel, scan in enumerate(held.scans):
             done = 0
             try:
                 for slab in self.stream(scan, uncertainty):
                     start, done = done, done + len(slab.image)
-                    denoised[channel, start:done] = torch.from_numpy(slab.image)
+                    denoised[channel, start:done] = slab.image
                     if slab.uncertainty is not None:
-                        error[channel, start:done] = torch.from_numpy(slab.uncertainty)
+                        error[channel, start:done] = slab.uncertainty
                     tally.add(slab, scan)
             except NoNoiseFound:
-                denoised[channel] = error[channel] = torch.nan
+                denoised[channel] = error[channel] = np.nan
                 noiseless = True
         row = replace(tally.complete(self.row(held.scans[0])), arithmetic=self.derivation.arithmetic)
         if noiseless and _NO_NOISE not in row.warnings:
@@ -148,7 +149,7 @@ class LoadedModel:
         result = held.like(denoised)
         if is_meta_tensor(result):
             result.meta[METADATA_KEY] = as_metadata(row)
-        return (result, held.shaped(error.nan_to_num_())) if uncertainty else result
+        return (result, held.shaped(np.nan_to_num(error, copy=False))) if uncertainty else result
 
 
 def load(
