@@ -47,9 +47,13 @@ def export_onnx(
     if path.exists() and not overwrite:
         raise UsageError(f"{path} exists. Name another file, or replace it with --overwrite.")
     loaded = load(model, device="cpu")
-    graph = _trace(loaded)
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
-    differences = [_difference(session, loaded.network, _example(loaded, *size)) for size in _CHECKED]
+    try:
+        graph = _trace(loaded)
+        session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+        differences = [_difference(session, loaded.network, _example(loaded, *size)) for size in _CHECKED]
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        cause = str(error).partition("\n")[0]
+        raise PslError(f"{loaded.spec.network} cannot be exported for every size: {cause}") from error
     difference = float(torch.stack(differences).max())
     if not difference <= TOLERANCE_HU:
         raise PslError(f"ONNX Runtime differs from PyTorch by {difference:.2g}, so {path} was not written.")
@@ -74,7 +78,9 @@ def _trace(loaded: LoadedModel) -> bytes:
             dynamo=False,
         )
     graph = onnx.load_from_string(file.getvalue())
-    onnx.helper.set_model_props(graph, {SECTION: json.dumps(dataclasses.asdict(loaded.spec))})
+    # A dose gain is solved for on each scan, so it is no setting that a caller could apply.
+    spec = dataclasses.replace(loaded.spec, strength=1.0) if loaded.spec.strength is None else loaded.spec
+    onnx.helper.set_model_props(graph, {SECTION: json.dumps(dataclasses.asdict(spec))})
     return graph.SerializeToString()
 
 
@@ -95,7 +101,7 @@ def _example(loaded: LoadedModel, batch: int, rows: int, columns: int) -> dict[s
 def _difference(
     session: onnxruntime.InferenceSession, network: Denoiser, inputs: dict[str, Tensor]
 ) -> Tensor:
-    """The largest, in the estimate and in its expected error."""
+    """The largest, in the estimates and in the expected error."""
     feed = {each.name: inputs[each.name].numpy() for each in session.get_inputs()}
     theirs = torch.from_numpy(session.run(None, feed)[0])
     # With gradients, a network computes its definition rather than a faster approximation of it.
@@ -103,4 +109,6 @@ def _difference(
     errors = [theirs[:, 0] - ours[:, 0]]
     if network.has_variance:
         errors.append(theirs[:, 1].sqrt() - ours[:, 1].sqrt())
+    if network.keeps_lesions:
+        errors.append(theirs[:, 2] - ours[:, 2])
     return torch.stack(errors).abs().max()

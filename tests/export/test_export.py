@@ -47,7 +47,7 @@ def test_the_documented_steps_around_the_graph_give_the_products_values(exported
     (snippet,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
     exec(snippet, names := {})
     hu = sharp_scan.noisy.numpy()
-    expected = monai_psl.denoise(hu, model=name, spacing_mm=(2, 0.75, 0.75), precision="float32")
+    expected = monai_psl.denoise(hu, model=name, strength=1, spacing_mm=(2, 0.75, 0.75), precision="float32")
     result = names["denoise_with_onnx"](path, hu, POSITIONS_MM, 0.75)
     np.testing.assert_allclose(result, expected, atol=TOLERANCES_HU[name])
 
@@ -87,6 +87,15 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path, monkeypatch):
     with pytest.raises(PslError, match="differs from PyTorch by 1"):
         export_onnx(tmp_path / "psl.onnx", model="psl")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_graph_that_keeps_the_traced_size_gets_a_message(tmp_path, monkeypatch):
+    def fixed_size(self, image, noise):
+        return image.reshape([int(size) for size in image.shape])
+
+    monkeypatch.setattr(monai_psl.networks.PSLNet, "forward", fixed_size)
+    with pytest.raises(PslError, match="cannot be exported for every size"):
+        export_onnx(tmp_path / "psl.onnx", model="psl")
 
 
 def test_an_existing_file_is_replaced_only_when_asked(tmp_path, capsys):
