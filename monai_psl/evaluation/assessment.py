@@ -23,8 +23,18 @@ from monai_psl.evaluation.resolution import (
     find_soft_tissue_edges,
     mean_pixel_mm,
 )
-from monai_psl.evaluation.tallies import EdgeTally, FidelityTally, Images, NoiseTally, ShiftTally, Summary
+from monai_psl.evaluation.tallies import (
+    EdgeTally,
+    FidelityTally,
+    FillTally,
+    Images,
+    NoiseTally,
+    ShiftTally,
+    Summary,
+    TexturedNoiseTally,
+)
 from monai_psl.io import Scan
+from monai_psl.noise.fills import find_fills
 
 SLAB_PIXELS = 8 * 512**2
 MIN_REGION_PX = 8
@@ -97,11 +107,13 @@ class Assessment:
         settings.check_regions(source.shape)
         slices, rows, columns = source.shape
         self.scans, self.settings = scans, settings
-        self._in_soft_tissue, self._elsewhere = (NoiseTally(slices, source.pixel_mm) for _ in range(2))
+        self._in_soft_tissue = NoiseTally(slices, source.pixel_mm)
+        self._elsewhere = TexturedNoiseTally(slices, source.pixel_mm)
         self.evenness = EvennessTally()
         self.shift = ShiftTally()
         self.edges = {name: EdgeTally(slices, mean_pixel_mm(source.pixel_mm)) for name in EDGE_FINDERS}
         self.fidelity = FidelityTally(settings.window_hu) if "reference" in scans else None
+        self.fill = FillTally()
         self.lost_pixels = 0
         step = max(SLAB_PIXELS // (rows * columns), 1)
         for start in range(0, slices, step):
@@ -110,28 +122,23 @@ class Assessment:
 
     @property
     def noise(self) -> NoiseTally:
-        return (
-            self._in_soft_tissue
-            if self._in_soft_tissue.regions or not self._elsewhere.regions
-            else self._elsewhere
-        )
+        """That of flat soft tissue, unless only other tissue has flat regions."""
+        return max(self._in_soft_tissue, self._elsewhere, key=lambda tally: tally.regions > 0)
 
     def summary(self) -> Summary:
         """The scan's entry in `metrics.json`. It names no file and no patient."""
         source = self.scans["input"]
+        tissue = "other tissue" if self.noise is self._elsewhere else "soft tissue"
         return {
             "shape": list(source.shape),
             "pixel_mm": list(source.pixel_mm),
             **(self.fidelity.summary() if self.fidelity else {}),
             **self.noise.summary(),
-            "noise_measured_in": "your regions"
-            if self.settings.flat
-            else "other tissue"
-            if self.noise is self._elsewhere
-            else "soft tissue",
+            "noise_measured_in": "your regions" if self.settings.flat else tissue,
             "evenness": self.evenness.summary(),
             **self.shift.summary(),
             "edges": {name: tally.summary(self.noise.input_hu) for name, tally in self.edges.items()},
+            "fill": vars(self.fill),
             "lost_pixels": self.lost_pixels,
         }
 
@@ -143,6 +150,11 @@ class Assessment:
         slabs = {name: np.where(missing, np.float32(np.nan), slab) for name, slab in slabs.items()}
         if self.fidelity:
             self.fidelity.add(slabs)
+        # A fill has no noise, and the edge of a mask is no anatomy.
+        fills = find_fills(slabs["input"]) & ~missing
+        self.fill.add(slabs, fills)
+        for slab in slabs.values():
+            slab[fills] = np.nan
         for offset in range(stop - start):
             self._add_slice(start + offset, {name: slab[offset] for name, slab in slabs.items()})
 

@@ -65,7 +65,7 @@ def shift_chart(shift_hu: dict[str, float]) -> str:
 
 def evenness_chart(removed: np.ndarray) -> str:
     axes = _chart("Share of the grain removed", "Tiles")
-    axes.hist(removed.clip(-0.1, 1), 55, (-0.1, 1), color=COLOURS["denoised"])
+    axes.hist(removed.clip(-0.1, 1), 55, range=(-0.1, 1), color=COLOURS["denoised"])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.margins(x=0)
     return _data_url(axes)
@@ -79,7 +79,13 @@ def transfer_charts(phantom: PhantomStudy) -> dict[int, str]:
         for name, transfer in transfers.items():
             _plot_transfer(axes, name, transfer.frequency_per_mm, transfer.modulation)
         contrast_hu = phantom.responses[number - 1]["input"].contrast_hu
-        axes.set_title(f"Insert {number}, {contrast_hu:+.0f} HU".replace("-", "−"), color=INK, fontsize=10)
+        axes.set_title(
+            f"Insert {number}, {contrast_hu:+.0f} HU{', fitted' * (number in phantom.fitted)}".replace(
+                "-", "−"
+            ),
+            color=INK,
+            fontsize=9,
+        )
         axes.set_ylim(0, max(1.1, axes.get_ylim()[1]))
         axes.margins(x=0)
         charts[number] = _data_url(axes)

@@ -42,11 +42,13 @@ def smooth(image: np.ndarray, sigma_px: float = SMOOTHING_PX) -> np.ndarray:
 
 
 def erode(mask: np.ndarray, reach_px: int) -> np.ndarray:
-    """The pixels with nothing unset within a square of this reach. SciPy's takes ten times as long."""
-    for _ in range(2):
-        padded = np.pad(mask, ((reach_px, reach_px), (0, 0)), constant_values=True)
-        mask = np.logical_and.reduce([padded[k : k + len(mask)] for k in range(2 * reach_px + 1)]).T
-    return mask
+    """The pixels with nothing unset within a square of this reach. SciPy's erosion is far slower."""
+    eroded = mask.copy()
+    for view in (eroded, eroded.T):
+        for _ in range(reach_px):
+            view[1:] &= view[:-1]
+            view[:-1] &= view[1:]
+    return eroded
 
 
 def is_flat(structure_hu: np.ndarray, total_hu: np.ndarray) -> np.ndarray:

@@ -11,9 +11,10 @@ import torch
 
 from monai_psl.evaluation.fidelity import WindowedPSNRMetric, WindowedSSIMMetric, decibels
 from monai_psl.evaluation.metrics import compute_cnr, compute_msr, region_statistics
-from monai_psl.evaluation.regions import Roi, tissue_masks
+from monai_psl.evaluation.regions import Roi, erode, tissue_masks
 from monai_psl.evaluation.resolution import DISTANCES_PX, Edges, EdgeSpread, Transfer
 from monai_psl.evaluation.spectrum import PixelMm, Spectrum, noise_power_spectrum
+from monai_psl.noise import measure_noise
 
 Images = dict[str, np.ndarray]
 Summary = dict[str, Any]
@@ -24,6 +25,7 @@ MIN_EDGE_POINTS = 100
 MIN_EDGE_CNR = 4.5
 # Blurring an edge changes it within this distance.
 EDGE_CORE_PX = 3.0
+FILL_TOLERANCE_HU = 2.0
 
 
 def ratio(numerator: float, denominator: float) -> float:
@@ -101,6 +103,16 @@ class NoiseTally:
         }
 
 
+class TexturedNoiseTally(NoiseTally):
+    """For tissue such as lung, whose texture would count as noise: the level is that of the finest detail."""
+
+    def add(self, index: int, images: Images, flat: list[Roi], background: list[Roi]) -> None:
+        super().add(index, images, flat, background)
+        for name, image in images.items() if flat else ():
+            if level_hu := measure_noise(torch.from_numpy(image)[None]).level_hu:
+                self._tissue[name][index, 1] = min(self._tissue[name][index, 1], level_hu)
+
+
 class ShiftTally:
     """The mean change of each tissue, and the size of the change overall."""
 
@@ -124,6 +136,22 @@ class ShiftTally:
 
     def _count(self, name: str, values: np.ndarray) -> None:
         self._sums[name] += values.sum(dtype=np.float64), values.size
+
+
+class FillTally:
+    """What happened to masks, constant fills and clipped values, which should stay as they are."""
+
+    def __init__(self) -> None:
+        self.pixels = self.changed_pixels = 0
+        self.max_change_hu = 0.0
+
+    def add(self, slabs: Images, fills: np.ndarray) -> None:
+        self.pixels += int(fills.sum())
+        # Lone clipped pixels and a scanner's ragged floor in air are noise, which may be removed.
+        solid = np.stack([erode(fill, 1) for fill in fills])
+        change_hu = np.abs(slabs["denoised"][solid] - slabs["input"][solid])
+        self.changed_pixels += int((change_hu > FILL_TOLERANCE_HU).sum())
+        self.max_change_hu = float(change_hu.max(initial=self.max_change_hu))
 
 
 class EdgeTally:

@@ -25,7 +25,10 @@ MIN_EVENNESS = 0.5
 # unless that makes the grain no less even than it was, as bringing a scan to one noise level does.
 MAX_SPREAD_GROWTH = 1.1
 # A phantom's insert may lose this much of its contrast, beyond what noise explains, and of its sharpness.
+# A fitted transfer function is less exact, and gets twice the latter.
 MAX_CONTRAST_LOSS, MAX_SHARPNESS_LOSS = 0.1, 0.1
+# In units of the input's noise.
+MAX_FILL_CHANGE = 3.0
 EDGE_NAMES = {"high_contrast": "strong edges (skin, bone, lung)", "soft_tissue": "soft-tissue edges"}
 
 
@@ -39,7 +42,7 @@ class Verdict:
 
 def judge(summary: Summary) -> list[Verdict]:
     """The verdicts on one scan, problems first."""
-    checks = [_lost_pixels, _noise, _evenness, _anatomy, _shift, _inserts, _reference, _texture]
+    checks = [_lost_pixels, _fill, _noise, _evenness, _anatomy, _shift, _inserts, _reference, _texture]
     if summary["change_rms_hu"] == 0:
         checks = [_lost_pixels, _noise]
     verdicts = [verdict for check in checks if (verdict := check(summary))]
@@ -70,11 +73,11 @@ def _noise(summary: Summary) -> Verdict:
     if after > before * (1 + MIN_NOISE_REDUCTION):
         detail += " Check that the input was given first and the denoised scan second."
         return Verdict("noise_added", "problem", "Noise was added", detail)
-    if summary["noise_measured_in"] == "other tissue":
-        detail += " The scan has no flat soft tissue, and texture such as the lung's counts as noise here."
-        return Verdict("noise_approximate", "note", f"Noise fell by at least {max(reduction, 0):.0%}", detail)
     if reduction < MIN_NOISE_REDUCTION:
         return Verdict("nothing_removed", "problem", "Almost nothing was removed", detail)
+    if summary["noise_measured_in"] == "other tissue":
+        detail += " The scan has too little flat soft tissue, so this is estimated from its finest detail."
+        return Verdict("noise_approximate", "note", f"Noise fell by about {reduction:.0%}", detail)
     if reduction < CLEAR_NOISE_REDUCTION:
         return Verdict("little_removed", "note", f"Noise fell by only {reduction:.0%}", detail)
     return Verdict("noise_removed", "good", f"Noise fell by {reduction:.0%}", detail)
@@ -110,26 +113,37 @@ def _inserts(summary: Summary) -> Verdict | None:
         if before - after > max(MAX_CONTRAST_LOSS * before, 2 * insert["ripple_hu"]):
             detail = f"That of insert {insert['number']} went from {before:.1f} to {after:.1f} HU."
             return Verdict("insert_faded", "problem", "An insert lost contrast", detail)
-    kept = {
-        insert["number"]: share
-        for insert in inserts
-        if math.isfinite(share := ratio(insert["ttf50_per_mm"]["denoised"], insert["ttf50_per_mm"]["input"]))
-    }
+    kept = [(ratio(*map(one["ttf50_per_mm"].get, ("denoised", "input"))), one) for one in inserts]
+    kept = [(share, insert) for share, insert in kept if math.isfinite(share)]
     if not kept:
+        detail = "None is clear enough to give its sharpness."
+        return Verdict("inserts_kept", "good", "The inserts kept their contrast", detail)
+    blurred = [
+        (share, one) for share, one in kept if share < 1 - MAX_SHARPNESS_LOSS * (1 + one["ttf_fitted"])
+    ]
+    share, insert = min(blurred or kept, key=lambda entry: entry[0])
+    which = f"Insert {insert['number']}, of {insert['contrast_hu']['input']:+.0f} HU,"
+    if blurred:
         return Verdict(
-            "inserts_kept",
-            "good",
-            "The inserts kept their contrast",
-            "None is clear enough to give its sharpness.",
+            "insert_blurred",
+            "note",
+            "An insert's edge is softer",
+            f"{which} keeps {share:.0%} of its sharpness.",
         )
-    number = min(kept, key=lambda number: kept[number])
-    detail = (
-        f"Insert {number}, of {inserts[number - 1]['contrast_hu']['input']:+.0f} HU, keeps the least of its "
-        f"sharpness: {kept[number]:.0%}."
-    )
-    if kept[number] < 1 - MAX_SHARPNESS_LOSS:
-        return Verdict("insert_blurred", "note", "An insert's edge is softer", detail)
+    detail = f"{which} keeps the least of its sharpness: {share:.0%}."
     return Verdict("inserts_kept", "good", "The inserts kept their contrast and sharpness", detail)
+
+
+def _fill(summary: Summary) -> Verdict | None:
+    fill, noise_hu = summary["fill"], summary["noise_hu"]["input"]
+    if not fill["changed_pixels"]:
+        return None
+    detail = (
+        f"{fill['changed_pixels']:,} pixels that hold no measurement, as outside a mask, changed by up to "
+        f"{fill['max_change_hu']:.0f} HU."
+    )
+    level: Level = "note" if fill["max_change_hu"] <= MAX_FILL_CHANGE * noise_hu else "problem"
+    return Verdict("fill_changed", level, "A constant fill was changed", detail)
 
 
 def _anatomy(summary: Summary) -> Verdict:

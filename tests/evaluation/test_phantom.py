@@ -71,6 +71,10 @@ def test_inserts_are_found_and_measured_in_any_layout(name):
         assert insert["d_prime"]["denoised"] == pytest.approx(2 * insert["d_prime"]["input"], rel=0.1)
         if abs(hu) > 100:
             assert insert["ttf50_per_mm"]["input"] == pytest.approx(F50_PER_MM, rel=0.06)
+        else:
+            assert insert["ttf_fitted"] and insert["ttf50_per_mm"]["input"] == pytest.approx(
+                F50_PER_MM, rel=0.2
+            )
     assert found["uniform_slices"] == list(range(max(rod[4].stop for rod in rods) + 1, slices + 1))
     assert list(found["noise_hu"].values()) == pytest.approx([10, 5], rel=0.08)
 
@@ -98,6 +102,8 @@ def test_a_patient_is_no_phantom(region, noise_hu):
     anatomy = make_phantom(3, 160, seed=2, pixel_mm=1.2, region=region)
     noisy = simulate_scan(anatomy, pixel_mm=1.2, noise_hu=noise_hu).noisy.numpy()
     assert find_layout(ArrayScan(noisy, pixel_mm=1.2)) is None
+    masked = np.where(np.abs(anatomy.numpy() - 30) < 40, noisy, 0)
+    assert find_layout(ArrayScan(masked, pixel_mm=1.2)) is None
 
 
 @pytest.mark.parametrize(

@@ -108,3 +108,23 @@ def test_the_share_removed_is_the_median_slices(water):
     summary = summarize(input=noisy, denoised=noisy * np.array([0.8, 0.2, 0.75])[:, None, None])
     assert summary["noise_reduction"] == pytest.approx(0.25)
     assert summary["noise_hu"]["denoised"] == pytest.approx(0.75 * summary["noise_hu"]["input"])
+
+
+@pytest.mark.parametrize("fill_hu", [0, -1000, 60])
+def test_a_masked_scan_is_measured_inside_its_mask(water, fill_hu):
+    inside = np.indices(water[0].shape)[2] < 60
+    noisy, denoised = (np.where(inside, 30 + kept * water[0], fill_hu) for kept in (1, 0.5))
+    summary = summarize(input=noisy, denoised=denoised)
+    assert list(summary["noise_hu"].values()) == pytest.approx([10, 5], rel=0.05)
+    assert summary["edges"] == {"high_contrast": None, "soft_tissue": None}
+    assert codes("problem", input=noisy, denoised=denoised) == set()
+    assert "fill_changed" in codes("problem", input=noisy, denoised=np.where(inside, denoised, fill_hu + 50))
+
+
+def test_the_texture_of_masked_lungs_is_not_counted_as_noise(water):
+    texture = ndimage.gaussian_filter(np.random.default_rng(1).normal(0, 130, water[0].shape), (0, 2.5, 2.5))
+    inside = np.indices(texture.shape)[2] < 80
+    noisy, denoised = (np.where(inside, -850 + texture + kept * water[0], -1000) for kept in (1, 0.5))
+    summary = summarize(input=noisy, denoised=denoised)
+    assert list(summary["noise_hu"].values()) == pytest.approx([10, 5], rel=0.15)
+    assert "noise_approximate" in {verdict.code for verdict in judge(summary)}

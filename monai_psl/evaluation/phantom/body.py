@@ -4,6 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from monai_psl.evaluation.regions import erode, smooth
+from monai_psl.noise.fills import find_fills
 
 AIR_HU, SOLID_HU = -1000.0, -500.0
 # Slices are searched on a grid of about this side, so sizes in its pixels suit any field of view.
@@ -35,7 +36,8 @@ class Body:
     """What one slice holds, on the search grid."""
 
     def __init__(self, image: np.ndarray) -> None:
-        self._grid = on_grid(image)
+        # A mask's fill would pass for the most uniform of materials.
+        self._grid = on_grid(np.where(find_fills(image), np.nan, image))
         self._smoothed = smooth(self._grid, DETAIL_BLURS_PX[0])
         # Eroding parts a phantom from the couch, and leaves out the slopes of its edges.
         self._solid = erode(self._smoothed > SOLID_HU, EDGE_PX)
