@@ -74,7 +74,7 @@ class Derivation:
 
     @classmethod
     def recorded(cls, mark: Mark) -> "Derivation":
-        """As far as an output says: NIfTI has no room for the settings."""
+        """The method, level, dose and weights that an output names."""
         details = [detail for detail in mark.details.strip().split(", ") if detail]
         named = {
             index: found for index, text in enumerate(details) if (found := _AFTER_LEVEL.fullmatch(text))
@@ -90,7 +90,6 @@ class Derivation:
             weights_hash=values.get("weights", ""),
             level=", ".join(leading[level_at:]),
             dose=float(dose[0]) if dose else None,
-            settings=", ".join(details[max(named, default=len(details)) + 1 :]),
         )
 
     def mark(self, scan: Content, *, keep_private: bool) -> Mark:
