@@ -1,6 +1,7 @@
 # The hybrid filter as printed (Park, Lee and Lee 2015), for 8-bit grey images. It needs no data:
 #   python -m monai.bundle run training --output_dir MODEL \
 #       --config_file "['bundles/hybrid_filter_denoising/configs/train.yaml','configs/hybrid_paper.yaml']"
+for_model: hybrid
 edge_enhancers: 1 # or 3, for the paper's three scales
 k_n: 3.0
 from_scratch: true
@@ -26,14 +27,18 @@ model_changes:
   normalization: {offset: -127.5, scale: 255}
   strength: 1.0
   keep_low_frequencies_mm: 0.0
+teaching_image: {_target_: monai_psl.transforms.RandTeachingImage, block_px: 4}
+quantum_noise: {_target_: monai_psl.transforms.RandQuantumNoise, k_n: "@k_n"}
 train#dataset:
-  _target_: monai_psl.engines.TeachingDataset
+  _target_: monai_psl.data.TeachingDataset
   scans: $@job.scans
-  image: {_target_: monai_psl.transforms.RandTeachingImage, block_px: 4}
-  noise: {_target_: monai_psl.transforms.RandQuantumNoise, k_n: "@k_n"}
-  blurs_px: $list(range(@edge_enhancers))
-train#trainer#loss: {_target_: monai_psl.engines.TeachingLoss}
-train#trainer#transform: null
-train#trainer#val_transform: null
+  pair: {_target_: monai_psl.data.TeachingPair, image: "@teaching_image", noise: "@quantum_noise", blurs_px: $list(range(@edge_enhancers))}
+train#dataloader#batch_size: "@edge_enhancers"
+validate#dataset: {_target_: monai_psl.data.TeachingPair, image: "@teaching_image", noise: "@quantum_noise", seed: 1}
+self_supervised_pairs: null
+self_supervised_loss: {_target_: monai_psl.losses.TeachingLoss}
+train#trainer#max_epochs: 5
 train#trainer#max_gradient_norm: null
-train#trainer#optimizer: $torch.optim.Adam(@network_def.parameters(), lr=@learning_rate, betas=(0.9, 0.99))
+# The paper gives no optimizer and no schedule.
+optimizer: $torch.optim.Adam(@network_def.parameters(), lr=@learning_rate, betas=(0.9, 0.99))
+lr_schedule: {_target_: monai_psl.handlers.WarmupCosine}

@@ -1,3 +1,3 @@
-# Train with DistributedDataParallel. Merge it into any bundle's train.yaml, and start that with torchrun.
+# Train with DistributedDataParallel. Under torchrun the bundles do so even without this overlay.
 # Each process draws batches of its own, so the batch grows with their number. The first writes and logs.
 distributed: true

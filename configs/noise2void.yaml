@@ -1,4 +1,5 @@
 # The Noise2Void baseline of `monai-psl compare`. Merge it into bundles/psl_denoising/configs/train.yaml.
+for_model: psl
 from_scratch: true
 learning_rate: 2.0e-3
 model_changes:
@@ -6,6 +7,6 @@ model_changes:
   strength: 1.0
   keep_low_frequencies_mm: 0.0
   max_pixel_correlation: null
-train#trainer#transform: {_target_: monai_psl.evaluation.noise2void.BlindSpotd}
-train#trainer#val_transform: "@train#trainer#transform"
-train#trainer#loss: {_target_: monai_psl.evaluation.noise2void.BlindSpotLoss}
+train#preprocessing#transforms: []
+self_supervised_pairs: {_target_: monai_psl.evaluation.noise2void.BlindSpotd}
+self_supervised_loss: {_target_: monai_psl.evaluation.noise2void.BlindSpotLoss}

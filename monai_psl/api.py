@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from monai_psl.catalog import overlay_file
 from monai_psl.denoising import Cohort, load
 from monai_psl.errors import UsageError
 from monai_psl.io import Scan
+from monai_psl.training import train
+
+__all__ = ["denoise", "load", "train"]
 
 PathName = str | os.PathLike
 
@@ -86,43 +88,3 @@ def _as_path(name: Any) -> Any:
     """As a `Path`, a name is safe from the rewriting that a bundle's options need."""
     is_name = isinstance(name, str | os.PathLike)
     return Path(os.path.expanduser(name)) if is_name else name  # noqa: PTH111 (pathlib's raises on "~nobody")
-
-
-def train(
-    source: str | os.PathLike | Sequence[Scan] | None,
-    output: str | os.PathLike,
-    *,
-    model: str | Path | None = None,
-    minutes: float | None = None,
-    iterations: int | None = None,
-    from_scratch: bool = False,
-    resume: bool = False,
-    overlays: Sequence[str | os.PathLike] = (),
-    **overrides: Any,
-) -> Path:
-    """Train on noisy scans alone, and return the folder of the model, which is a complete bundle.
-
-    Args:
-        source: a file or folder; scans that are open already; or None for simulated ones.
-        model: the model to start from: "cpsl" (the default), "psl", "hybrid", or a trained model's folder.
-        minutes: a budget in time. With `iterations` as well, the first to be reached ends training.
-        from_scratch: start from random weights instead of the model's.
-        resume: continue from the checkpoint in `output`.
-        overlays: configs to merge in: paths, or the names of those that come with the package.
-        overrides: any key of the training config, such as `seed`, `learning_rate`, `mlflow` or `overwrite`.
-
-    Example:
-        >>> folder = monai_psl.train("scans", "my_model", minutes=5)
-    """
-    from monai_psl.workflow import build, open_config
-
-    given = {"minutes": minutes, "iterations": iterations, "from_scratch": from_scratch, "resume": resume}
-    # What was not given must not undo an overlay's choice.
-    overrides.update(
-        {name: value for name, value in given.items() if value is not None and value is not False}
-    )
-    overrides.update(dataset_dir=source, output_dir=output)
-    with torch.random.fork_rng(devices=[]):
-        parser = open_config("train", model, overrides, [overlay_file(overlay) for overlay in overlays])
-        build(parser, "train#trainer").run()
-    return Path(output).expanduser()

@@ -7,8 +7,6 @@ The truth is phantoms, and openly licensed scans under simulated noise that swam
 
 import argparse
 import math
-import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -18,23 +16,25 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import trange
 
-import monai_psl
-from monai_psl.catalog import WEIGHTS_FILE
-from monai_psl.engines import ScanDataset
+from monai_psl.engines import Budget, DenoiserTrainer
+from monai_psl.handlers import Progress, ScheduleHandler, WarmupCosine
+from monai_psl.io import Scan, find_scans
+from monai_psl.losses import RecorruptedLoss
+from monai_psl.networks import HybridFilter
 from monai_psl.noise import CELL_PX, Kernel, Scanner, make_phantom, measure_noise, sigma_map, simulate_scan
 from monai_psl.noise.scanner import reconstructed_noise
 
-SLICES, HELD_OUT, ITERATIONS = 200, 16, 8000
+SLICES, ITERATIONS = 200, 8000
 PATCH_PX, BATCH = 48, 12
 PIXEL_MM = 0.75
 
 Example = tuple[Tensor, Tensor, Tensor]  # a noisy slice, its noise maps, and its label
 
 
-def open_slices(scans: ScanDataset) -> list[tuple[Tensor, float]]:
+def open_slices(scans: list[Scan]) -> list[tuple[Tensor, float]]:
     """Each slice of anatomy with a soft kernel, and its own noise level."""
     slices = []
-    for scan in scans.found.scans:
+    for scan in scans:
         hu = torch.from_numpy(scan.read(0, scan.shape[0]))
         field = measure_noise(hu)
         if (hu > 300).sum() > 0.005 * hu.numel() and field.pixel_correlation > 0.3:
@@ -73,56 +73,42 @@ def make_example(slices: list[tuple[Tensor, float]], seed: int) -> Example:
     return noisy, maps[0], torch.cat([clean, weight, sigma_hu, torch.zeros_like(clean)])
 
 
-def simulate(scans: ScanDataset) -> list[Example]:
+def simulate(scans: list[Scan]) -> list[Example]:
     slices = open_slices(scans)
     # Small seeds are left for tests and benchmarks.
     return [make_example(slices, 1_000_000 + index) for index in trange(SLICES, desc="Simulating")]
 
 
-class SimulatedPairs:
-    """Patches with known truth, as the trainer and `RecorruptedLoss` take them."""
+def batches(examples: list[Example]) -> Iterator[dict[str, Tensor]]:
+    """Endless patches with known truth, as the trainer and `RecorruptedLoss` take them."""
+    chances = functional.avg_pool2d(torch.stack([label[1] for _, _, label in examples]), PATCH_PX, CELL_PX)
 
-    def __init__(self, scans: ScanDataset) -> None:
-        self.examples = simulate(scans)
-        weights = torch.stack([label[1] for _, _, label in self.examples])
-        self.chances = functional.avg_pool2d(weights, PATCH_PX, CELL_PX)
+    def cut(index: int, top: int, left: int) -> Example:
+        noisy, maps, label = examples[index]
+        y, x, cells = top * CELL_PX, left * CELL_PX, PATCH_PX // CELL_PX
+        pixels = np.s_[:, y : y + PATCH_PX, x : x + PATCH_PX]
+        return noisy[pixels], maps[:, top : top + cells, left : left + cells], label[pixels]
 
-    def describe(self) -> str:
-        return f"{len(self.examples)} slices with simulated noise"
-
-    def batches(self, context: int, device: torch.device) -> Iterator[dict[str, Tensor]]:
-        while True:
-            yield self._draw(HELD_OUT, len(self.examples), device)
-
-    def held_out(self, context: int, device: torch.device) -> list[dict[str, Tensor]]:
-        return [self._draw(0, HELD_OUT, device) for _ in range(24)]
-
-    def _draw(self, first: int, last: int, device: torch.device) -> dict[str, Tensor]:
-        def cut(index: int, top: int, left: int) -> Example:
-            noisy, maps, label = self.examples[first + index]
-            y, x, cells = top * CELL_PX, left * CELL_PX, PATCH_PX // CELL_PX
-            pixels = np.s_[:, y : y + PATCH_PX, x : x + PATCH_PX]
-            return noisy[pixels], maps[:, top : top + cells, left : left + cells], label[pixels]
-
-        chances = self.chances[first:last]
+    while True:
         places = np.unravel_index(torch.multinomial(chances.flatten(), BATCH, True).numpy(), chances.shape)
-        parts = zip(*map(cut, *places), strict=True)
-        return {
-            key: torch.stack(part).to(device)
-            for key, part in zip(("image", "noise", "label"), parts, strict=True)
-        }
+        parts = map(torch.stack, zip(*map(cut, *places), strict=True))
+        yield dict(zip(("image", "noise", "label"), parts, strict=True))
 
 
 def train(open_scans: Path, weights: Path) -> None:
-    known_truth = {
-        "train#dataset": {"_target_": f"{__name__}.SimulatedPairs", "scans": "$@job.scans"},
-        "train#trainer#transform": None,
-        "train#trainer#val_transform": None,
-    }
-    with tempfile.TemporaryDirectory() as scratch:
-        options = {"model": "hybrid", "iterations": ITERATIONS, "from_scratch": True, "mlflow": False}
-        model = monai_psl.train(open_scans, Path(scratch) / "model", **options, **known_truth)
-        shutil.copyfile(model / WEIGHTS_FILE, weights)
+    torch.manual_seed(0)
+    network = HybridFilter()
+    DenoiserTrainer(
+        device="cpu",
+        network=network,
+        train_data_loader=batches(simulate(find_scans(open_scans).scans)),
+        loss=RecorruptedLoss(),
+        optimizer=torch.optim.AdamW(network.parameters(), lr=2e-2),
+        max_gradient_norm=1.0,
+        budget=Budget(iterations=ITERATIONS),
+        train_handlers=[ScheduleHandler(WarmupCosine()), Progress()],
+    ).run()
+    torch.save(network.state_dict(), weights)
 
 
 if __name__ == "__main__":

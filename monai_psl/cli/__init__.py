@@ -18,6 +18,7 @@ COMMANDS = (
     "compare",
     "simulate",
     "bundle",
+    "upgrade",
     "export",
     "package",
 )

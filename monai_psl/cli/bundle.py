@@ -23,11 +23,19 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.output.exists():
         raise UsageError(f"{args.output} exists. Name a new folder.")
+    from monai_psl.workflow.recipe import json_twins, without_shipped_root
+
     # Without the files' modes, since an installation may be read-only.
     for source, target in ((model_folder(args.name), args.output), (OVERLAYS, args.output / "overlays")):
         for path in filter(Path.is_file, source.rglob("*")):
             copy = target / path.relative_to(source)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(path, copy)
+    configs = {
+        path: without_shipped_root(path.read_text(encoding="utf-8"))
+        for path in args.output.glob("configs/*.yaml")
+    }
+    for path, text in {**configs, **json_twins(configs)}.items():
+        path.write_text(text, encoding="utf-8")
     print(f"python -m monai.bundle run training --config_file {args.output / 'configs' / 'train.yaml'}")
     return 0

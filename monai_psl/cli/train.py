@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_model_option, add_run_options, add_scan_options, keywords
+from monai_psl.cli.process import start_core
 
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "train",
         help="train a model on noisy scans alone",
-        description="Train on the noisy scans under INPUT, with no references, and write MODEL as a MONAI "
-        "Bundle. `mlflow ui`, run in the same folder, shows the curves.",
+        description="Train on the noisy scans under INPUT, which need no references, and write MODEL as a "
+        "MONAI Bundle. It keeps the starting weights unless the new ones are surely better. "
+        "`mlflow ui`, run in the same folder, shows the curves.",
     )
     parser.add_argument(
         "source",
@@ -24,7 +26,13 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "-o", "--output", metavar="MODEL", type=Path, required=True, help="the model's folder"
     )
-    add_model_option(parser, "the model to start from")
+    parser.add_argument(
+        "--reference",
+        metavar="FULL_DOSE",
+        type=Path,
+        help="the same scans at full dose, laid out alike: train and validate on the pairs",
+    )
+    add_model_option(parser, "the model to start from, with its recipe")
     parser.add_argument(
         "--minutes", type=float, metavar="M", help="the budget in time (default: the model's)"
     )
@@ -48,11 +56,14 @@ def add_parser(subparsers: Any) -> None:
     )
     add_scan_options(parser)
     add_run_options(parser)
-    parser.set_defaults(run=run)
+    # An option that is not given must leave an overlay's choice alone.
+    left_to_the_config = ("mlflow", "upload_previews", "overwrite", "device", "precision", "quiet")
+    parser.set_defaults(run=run, **dict.fromkeys(left_to_the_config))
 
 
 def run(args: argparse.Namespace) -> int:
-    from monai_psl.api import train
+    start_core()
+    from monai_psl.training import train
 
     options = keywords(args)
     train(options.pop("source", None), **options)

@@ -1,45 +1,23 @@
-"""Datasets, losses, and the one trainer, inferer and evaluator that every method shares."""
+"""MONAI engines: one trainer, its validation, and the evaluator and inferer over the core."""
 
 from monai_psl.denoising import ScansFailed
-from monai_psl.denoising.device import autocast, choose_device
-from monai_psl.engines.averaging import AveragedWeights
-from monai_psl.engines.checkpoint import Checkpoint
+from monai_psl.engines.batches import PatchBatches
+from monai_psl.engines.budget import Budget
 from monai_psl.engines.evaluator import ScanEvaluator
+from monai_psl.engines.gain import Gain
 from monai_psl.engines.inferer import ScanInferer
-from monai_psl.engines.job import InferenceJob, TrainingJob
-from monai_psl.engines.lesion_twins import LesionKeepingLoss, add_lesion_twins
-from monai_psl.engines.mirroring import mirror_at_random
-from monai_psl.engines.muon import Muon
-from monai_psl.engines.patches import PatchDataset, TrainingData
-from monai_psl.engines.psl_loss import PSLLoss
-from monai_psl.engines.recorrupted_loss import RecorruptedLoss
-from monai_psl.engines.scans import ScanDataset
-from monai_psl.engines.schedules import StepDecay, WarmupCosine
-from monai_psl.engines.teaching import TeachingDataset, TeachingLoss
-from monai_psl.engines.trainer import DenoiserTrainer
+from monai_psl.engines.trainer import DenoiserTrainer, Diverged, TrainerEvents
+from monai_psl.engines.validator import GainEvaluator
 
 __all__ = [
-    "AveragedWeights",
-    "Checkpoint",
+    "Budget",
     "DenoiserTrainer",
-    "InferenceJob",
-    "LesionKeepingLoss",
-    "Muon",
-    "PSLLoss",
-    "PatchDataset",
-    "RecorruptedLoss",
-    "ScanDataset",
+    "Diverged",
+    "Gain",
+    "GainEvaluator",
+    "PatchBatches",
     "ScanEvaluator",
     "ScanInferer",
     "ScansFailed",
-    "StepDecay",
-    "TeachingDataset",
-    "TeachingLoss",
-    "TrainingData",
-    "TrainingJob",
-    "WarmupCosine",
-    "add_lesion_twins",
-    "autocast",
-    "choose_device",
-    "mirror_at_random",
+    "TrainerEvents",
 ]

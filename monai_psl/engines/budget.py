@@ -11,8 +11,8 @@ import torch.distributed as dist
 class Budget:
     """A limit in minutes, in iterations, or whichever of both comes first."""
 
-    minutes: float | None
-    iterations: int | None
+    minutes: float | None = None
+    iterations: int | None = None
     seconds_spent: float = 0.0
     _zero_s: float = field(default=0.0, repr=False)
 
@@ -23,7 +23,7 @@ class Budget:
         """With `shared_on`, every process takes the first one's time, so that all decide alike."""
         self.seconds_spent = time.monotonic() - self._zero_s
         if shared_on is not None:
-            seconds = torch.tensor(self.seconds_spent, dtype=torch.float64, device=shared_on)
+            seconds = torch.tensor(self.seconds_spent, device=shared_on)
             dist.broadcast(seconds, 0)
             self.seconds_spent = float(seconds)
 

@@ -14,7 +14,7 @@ import numpy as np
 from monai_psl.catalog import BUNDLES, DEFAULT_MODEL, model_folder
 from monai_psl.console import Console
 from monai_psl.denoising import Level, NoNoiseFound, load
-from monai_psl.engines.mlflow_client import start_run
+from monai_psl.handlers.mlflow_store import start_run
 from monai_psl.errors import PslError, UsageError
 from monai_psl.evaluation.assessment import Assessment, Settings
 from monai_psl.evaluation.baselines import BASELINES

@@ -24,7 +24,7 @@ def build_network(name: str, arguments: Mapping[str, Any], method: str, scaling:
             return as_denoiser(_monai_network(name, arguments), method, scaling)
         kind = pydoc.locate(name) if "." in name else getattr(networks, name, None)
         if isinstance(kind, type) and issubclass(kind, networks.Denoiser):
-            return kind(**arguments, **scaling)
+            return kind(**{**arguments, **scaling})
         if "." in name and callable(kind):
             return as_denoiser(kind(**arguments), method, scaling)
     except (TypeError, ValueError, LookupError, RuntimeError, AssertionError, ArithmeticError) as error:

@@ -1,8 +1,10 @@
-"""Reading a model's folder without running anything in it."""
+"""Reading and writing the files of a model's folder, without running anything in it."""
 
 import hashlib
+import io
 import json
 import pickle
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import torch
 
 from monai_psl.catalog import METADATA_FILE, WEIGHTS_FILE
 from monai_psl.errors import PslError
+from monai_psl.io import staged
 from monai_psl.models.spec import ModelSpec, parse_metadata
 
 
@@ -55,3 +58,19 @@ def load_weights(network: torch.nn.Module, folder: Path) -> None:
 def weights_hash(folder: Path) -> str:
     """Names the weights in a denoised scan's provenance."""
     return hashlib.sha256((folder / WEIGHTS_FILE).read_bytes()).hexdigest()[:12]
+
+
+def tensor_bytes(content: Any) -> bytes:
+    """`torch.save` into memory, because on a full disk it raises an error that names no cause."""
+    torch.save(content, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """When all are on the disk, each replaces what was there, in order."""
+    try:
+        with staged(list(contents), durable=True, outdated=tuple) as drafts:
+            for draft, content in zip(drafts, contents.values(), strict=True):
+                draft.write_bytes(content.encode() if isinstance(content, str) else content)
+    except OSError as error:
+        raise PslError(f"Cannot write to {min(contents).parent}: {error.strerror}.") from error

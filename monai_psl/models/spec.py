@@ -69,6 +69,11 @@ class ModelSpec:
         foreign = loads_weights(self.network_args) if is_monai_name(self.network) else "." in self.network
         return foreign or not is_plain(self.network_args)
 
+    @property
+    def scaling(self) -> Mapping[str, float]:
+        """The offset and scale of `normalization`, if it has them."""
+        return self.normalization if isinstance(self.normalization, Mapping) else {}
+
     def changed(self, changes: Mapping[str, Any]) -> ModelSpec:
         """A copy with these fields replaced. `network_args` are merged, unless `network` changes too."""
         if not isinstance(changes, Mapping):
@@ -82,8 +87,7 @@ class ModelSpec:
 
     def build_network(self) -> Denoiser:
         """A new, untrained network, which does to its input whatever training did."""
-        scaling = self.normalization if isinstance(self.normalization, Mapping) else {}
-        return build_network(self.network, self.network_args, self.method, scaling)
+        return build_network(self.network, self.network_args, self.method, self.scaling)
 
 
 def parse_metadata(metadata: Any) -> ModelSpec:

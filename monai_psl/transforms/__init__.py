@@ -9,6 +9,7 @@ from monai_psl.transforms.normalize_hu import NormalizeHU, NormalizeHUd
 from monai_psl.transforms.pad_crop import RandPadCrop, RandPadCropd
 from monai_psl.transforms.quantum_noise import RandQuantumNoise, RandQuantumNoised
 from monai_psl.transforms.recorrupt import Recorrupt, Recorruptd
+from monai_psl.transforms.reference import ReferenceLabeld
 from monai_psl.transforms.refine import Refined
 from monai_psl.transforms.scan_noise import RandScanNoise, RandScanNoised
 from monai_psl.transforms.teaching_image import RandTeachingImage, RandTeachingImaged
@@ -36,5 +37,6 @@ __all__ = [
     "RandTeachingImaged",
     "Recorrupt",
     "Recorruptd",
+    "ReferenceLabeld",
     "Refined",
 ]

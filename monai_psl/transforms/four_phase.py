@@ -42,7 +42,9 @@ class FourPhase(InvertibleTransform):
 
 
 class FourPhased(InvertibleOnKeys):
-    """Dictionary form of `FourPhase`."""
+    """Dictionary form of `FourPhase`. In a training's preprocessing it runs last, wherever it is listed."""
+
+    runs_last = True
 
     def __init__(self, keys: KeysCollection, *, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, FourPhase(), allow_missing_keys)

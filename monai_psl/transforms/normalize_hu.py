@@ -14,7 +14,7 @@ from monai_psl.transforms.dictionary import InvertibleOnKeys
 class NormalizeHU(InvertibleTransform):
     """``(hu + offset) / scale``, with no clipping, so it inverts. The defaults are the PSL paper's.
 
-    This package's networks take HU and normalize for themselves; this is for networks of your own.
+    In a training's preprocessing, the model records it and repeats it at inference.
 
     Example:
         >>> NormalizeHU()(torch.tensor([[-1000.0, 0.0, 1000.0]]))
@@ -30,7 +30,7 @@ class NormalizeHU(InvertibleTransform):
 
     def __call__(self, data: NdarrayOrTensor) -> torch.Tensor:
         image = convert_to_tensor(data, dtype=torch.float32, track_meta=get_track_meta())
-        normalized = (image + self.offset) / self.scale
+        normalized = (image + self.offset).div_(self.scale)
         if isinstance(normalized, MetaTensor):
             self.push_transform(normalized)
         return normalized

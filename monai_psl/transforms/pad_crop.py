@@ -1,7 +1,7 @@
 """The PSL paper's augmentation."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +9,6 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Randomizable, Transform
 from monai.utils import TransformBackends, ensure_tuple_rep
-from torch.nn import functional
 
 
 class RandPadCrop(Randomizable, Transform):
@@ -17,6 +16,7 @@ class RandPadCrop(Randomizable, Transform):
 
     Args:
         value: fills the border. The paper pads with zeros after normalization, which is -1000 HU.
+        reflect: mirror the image into the border instead, which adds no false edge to a small patch.
         first_axis: the first of the two axes to shift: 1 for an image ``[C, X, Y, ...]``, 2 for a batch.
 
     Example:
@@ -26,8 +26,10 @@ class RandPadCrop(Randomizable, Transform):
 
     backend = [TransformBackends.TORCH]
 
-    def __init__(self, *, pad_px: int = 16, value: float = -1000.0, first_axis: int = 1) -> None:
-        self.pad_px, self.value, self.first_axis = pad_px, value, first_axis
+    def __init__(
+        self, *, pad_px: int = 16, value: float = -1000.0, reflect: bool = False, first_axis: int = 1
+    ) -> None:
+        self.pad_px, self.value, self.reflect, self.first_axis = pad_px, value, reflect, first_axis
         self.shift = (0, 0)
 
     def randomize(self, data: Any = None) -> None:
@@ -37,14 +39,20 @@ class RandPadCrop(Randomizable, Transform):
         if randomize:
             self.randomize()
         image = data if isinstance(data, torch.Tensor) else torch.as_tensor(np.ascontiguousarray(data))
-        later_axes = image.ndim - self.first_axis - 2
-        moved = functional.pad(image, (0, 0) * later_axes + (self.pad_px,) * 4, value=self.value)
+        moved = image.as_subclass(torch.Tensor)
         for axis, shift in enumerate(self.shift, self.first_axis):
-            moved = moved.narrow(axis, self.pad_px + shift, image.shape[axis])
-        if isinstance(image, MetaTensor) and self.first_axis == 1:
-            affine = image.affine.clone()
-            affine[:, -1] += affine[:, :2] @ affine.new_tensor(self.shift)
-            cast(MetaTensor, moved).affine = affine
+            size = moved.shape[axis]
+            wanted = torch.arange(shift, shift + size, device=moved.device)
+            mirrored = (size - 1 - (size - 1 - wanted.abs()).abs()).clamp(min=0)
+            moved = moved.index_select(axis, mirrored)
+            if not self.reflect:
+                moved.index_fill_(axis, ((wanted < 0) | (wanted >= size)).nonzero()[:, 0], self.value)
+        if isinstance(image, MetaTensor):
+            moved = MetaTensor(moved).copy_meta_from(image)
+            if self.first_axis == 1:
+                affine = image.affine.clone()
+                affine[:, -1] += affine[:, :2] @ affine.new_tensor(self.shift)
+                moved.affine = affine
         return moved if isinstance(data, torch.Tensor) else moved.numpy()
 
 
@@ -59,12 +67,13 @@ class RandPadCropd(Randomizable, MapTransform):
         *,
         pad_px: int = 16,
         value: float | Sequence[float] = -1000.0,
+        reflect: bool = False,
         first_axis: int = 1,
         allow_missing_keys: bool = False,
     ) -> None:
         MapTransform.__init__(self, keys, allow_missing_keys)
         self.values = ensure_tuple_rep(value, len(self.keys))
-        self.shifter = RandPadCrop(pad_px=pad_px, first_axis=first_axis)
+        self.shifter = RandPadCrop(pad_px=pad_px, reflect=reflect, first_axis=first_axis)
 
     def set_random_state(
         self, seed: int | None = None, state: np.random.RandomState | None = None

@@ -54,12 +54,23 @@ class Recorrupt(Randomizable, Transform):
         return image + self.alpha * drawn, maps, label
 
     def draw(self, image: Tensor, noise: Tensor) -> Tensor:
-        generator = torch.Generator(image.device).manual_seed(int(self.R.randint(2**31)))
-        slices, middle = image.shape[1], image.shape[1] // 2
-        drawn = draw_noise(noise, (image.shape[2], image.shape[3]), slices, generator)
-        # Where the middle slice stands in for a missing neighbour, the two must stay equal.
-        stands_in = (image == image[:, middle, None]).flatten(2).all(2)
-        return torch.where(stands_in[..., None, None], drawn[:, middle, None], drawn)
+        return draw_like(image, noise, int(self.R.randint(2**31)))
+
+
+def draw_like(image: Tensor, noise: Tensor, seed: int) -> Tensor:
+    """Fresh noise for a batch of slices among their neighbours, from their `drawing_maps`."""
+    # Apple's GPUs lack operations that drawing needs.
+    device = image.device if image.is_cuda else torch.device("cpu")
+    size, generator = (image.shape[2], image.shape[3]), torch.Generator(device).manual_seed(seed)
+    absent = stand_ins(image)
+    slices = 1 if absent.all() else image.shape[1]
+    drawn = draw_noise(noise.to(device), size, slices, generator).to(image.device)
+    return torch.where(absent[..., None, None], drawn[:, slices // 2, None], drawn)
+
+
+def stand_ins(image: Tensor) -> Tensor:
+    """``[B, slices]``: true for the middle slice, and wherever it stands in for a missing neighbour."""
+    return (image == image[:, image.shape[1] // 2, None]).flatten(2).all(2)
 
 
 def make_label(

@@ -6,16 +6,15 @@ from PIL import Image
 from skimage.data import shepp_logan_phantom
 
 import monai_psl
-from monai_psl.engines import TeachingLoss
 from monai_psl.errors import PslError, UsageError
 from monai_psl.evaluation import compute_isnr
 from monai_psl.io import ArrayScan
+from monai_psl.losses import TeachingLoss
 from monai_psl.networks import HybridFilter, PaperHybridFilter
 from monai_psl.noise import make_phantom, simulate_scan
 from monai_psl.transforms import RandQuantumNoise
 
 QUIET = {"model": "hybrid", "mlflow": False, "quiet": True, "device": "cpu"}
-FEW_BATCHES = {"train#dataset#validation_batches": 2}
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +31,7 @@ def paper_model(tmp_path_factory):
 
 def test_the_shipped_model_removes_ct_noise_without_a_shift(scan):
     clean, noisy = scan
-    denoised = monai_psl.denoise(noisy, model="hybrid")
+    denoised = monai_psl.denoise(noisy, model="hybrid", strength=1)
     assert compute_isnr(denoised, clean, noisy) > 4
     assert abs((denoised - noisy).mean()) < 0.2
 
@@ -47,7 +46,7 @@ def test_a_changed_bank_learns_from_a_noisy_scan_alone(scan, tmp_path):
         "bilaterals": [{"sigma_px": 1, "sigma_range": 0.3}, {"sigma_px": 2, "sigma_range": 3}],
         "lines": [],
     }
-    options = {"model_changes": {"network_args": bank}, "from_scratch": True, **QUIET, **FEW_BATCHES}
+    options = {"model_changes": {"network_args": bank}, "from_scratch": True, **QUIET}
     model = monai_psl.load(monai_psl.train([ArrayScan(noisy)], tmp_path / "model", iterations=60, **options))
     assert len(model.network.names) == 3
     assert compute_isnr(model(noisy), clean, noisy) > 2.5
@@ -59,7 +58,7 @@ def test_any_filter_joins_the_bank_from_a_config_and_marks_the_model_as_code(sca
     overlay.write_text(
         yaml.safe_dump({"from_scratch": True, "model_changes": {"network_args": {"extra": extra}}})
     )
-    options = {"overlays": [overlay], "iterations": 2, **QUIET, **FEW_BATCHES}
+    options = {"overlays": [overlay], "iterations": 2, **QUIET}
     folder = monai_psl.train([ArrayScan(scan[1])], tmp_path / "model", **options)
     weights = torch.load(folder / "models" / "model.pt")
     assert len(weights["neural_filter.output.bias"]) == len(HybridFilter().bank.names) + 1

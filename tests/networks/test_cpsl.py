@@ -4,10 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import monai_psl
-from monai_psl.engines import LesionKeepingLoss, Muon, RecorruptedLoss, add_lesion_twins, mirror_at_random
-from monai_psl.networks import CPSLNet
-from monai_psl.noise import Kernel, drawing_maps, make_phantom, measure_noise, simulate_scan
-from monai_psl.transforms import Refined
+from monai_psl.noise import Kernel, make_phantom, measure_noise, simulate_scan
 
 
 @pytest.fixture(scope="module")
@@ -90,53 +87,6 @@ def test_a_noise_free_image_comes_back_unchanged(thin_scan):
         assert torch.equal(monai_psl.denoise(thin_scan.clean), thin_scan.clean)
 
 
-def test_the_variance_loss_is_least_at_the_true_error_variance():
-    error_hu = 5 * torch.randn(1, 64, 64, generator=torch.Generator().manual_seed(0)).sign()
-    ones = torch.ones_like(error_hu)
-    label = torch.stack([0 * ones, ones, 10 * ones, 9 * ones], 1)
-    losses = [RecorruptedLoss(1.0)(torch.stack([error_hu, guess * ones], 1), label) for guess in (12, 16, 20)]
-    assert losses[1] < min(losses[0], losses[2])
-    assert RecorruptedLoss()(error_hu[:, None], label) == pytest.approx(0.5, abs=1e-3)
-
-
-def test_refinement_targets_a_frozen_estimate(shipped, thin_scan):
-    teacher = CPSLNet()
-    teacher.load_state_dict(shipped.state_dict())
-    maps = drawing_maps(thin_scan.noisy, measure_noise(thin_scan.noisy))
-    batch = {"image": thin_scan.noisy[:2, None], "noise": maps[:2]}
-    refine = Refined(teacher=teacher, renew_at=[0.5])
-
-    def target(progress):
-        with torch.no_grad():
-            return refine({**batch, "progress": progress})["label"][:, 0]
-
-    early, late = target(0.1), target(0.6)
-    assert (late - thin_scan.clean[:2]).std() < (early - thin_scan.clean[:2]).std() / 2
-    torch.nn.init.zeros_(teacher.head.weight)
-    assert torch.equal(target(0.9), late)
-
-
-def test_muon_steps_equally_far_in_every_direction():
-    kernel = torch.nn.Parameter(torch.zeros(16, 16, 3, 3))
-    sizes = torch.logspace(-1, 0, 16)[:, None, None, None]
-    kernel.grad = sizes * torch.randn(kernel.shape, generator=torch.Generator().manual_seed(0))
-    Muon([kernel], lr=1.0).step()
-    singular_values = torch.linalg.svdvals(kernel.detach().flatten(1))
-    assert singular_values.max() / singular_values.min() < 2
-    assert (kernel * kernel.grad).sum() < 0
-
-
-def test_erasing_a_twins_lesions_costs_and_keeping_them_does_not():
-    torch.manual_seed(0)
-    image = torch.zeros(16, 1, 64, 64)
-    label = torch.cat([image, image + 1, image + 10, image], 1)
-    batch = add_lesion_twins({"image": image, "noise": torch.ones(16, 1, 4, 4), "label": label})
-    loss = LesionKeepingLoss(lesion_weight=1, variance_weight=0)
-    kept, erased, inflated = (loss(gain * batch["image"], batch["label"]) for gain in (1, 0, 2))
-    assert erased - kept == pytest.approx(1, abs=0.1)
-    assert inflated == kept
-
-
 def test_a_constant_region_in_a_noisy_scan_gets_no_pattern(shipped):
     image = 200 * torch.randn(1, 1, 128, 128, generator=torch.Generator().manual_seed(0))
     image[..., :48] = -1024
@@ -147,14 +97,3 @@ def test_only_the_default_strength_limits_the_texture():
     noisy = simulate_scan(torch.zeros(1, 128, 128), noise_hu=300, kernel=Kernel.named("sharp")).noisy
     default = monai_psl.load("cpsl").spec.strength
     assert monai_psl.denoise(noisy).std() < 0.9 * monai_psl.denoise(noisy, strength=default).std()
-
-
-@pytest.mark.parametrize("seed", range(6))
-def test_mirrored_maps_describe_the_mirrored_image(seed):
-    torch.manual_seed(seed)
-    white = 30 * torch.randn(1, 1, 64, 64)
-    image = white + white.roll((1, 2), (2, 3)) + white.roll(1, 3)
-    batch = mirror_at_random({"image": image, "label": image, "noise": measure_noise(image[0]).maps()})
-    measured = measure_noise(batch["image"][0]).direction
-    assert torch.equal(batch["image"], batch["label"])
-    assert torch.allclose(batch["noise"][:, 1:3].mean((2, 3)), measured.mean((2, 3)), atol=0.04)

@@ -6,7 +6,7 @@ from monai.networks.nets import UNet
 from torch import nn
 from torch.nn import functional
 
-from monai_psl.engines import PSLLoss
+from monai_psl.losses import PSLLoss
 from monai_psl.networks import PaperPSLNet, PSLNet
 from monai_psl.networks.adapters import PSLAdapter
 from monai_psl.networks.posterior import pinned_posterior, posterior

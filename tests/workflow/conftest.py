@@ -13,9 +13,8 @@ def train(sharp_nifti):
     """Trains `psl` for a few small steps."""
 
     def run(output="model", **options):
-        small = {"patch_px": 32, "batch_size": 2, "validation_batches": 2}
-        defaults = {"model": "psl", "iterations": 6, "mlflow": False, "train#trainer#max_epochs": 3}
-        defaults.update({f"train#dataset#{key}": value for key, value in small.items()})
+        small = {"train#dataset#patch_px": 32, "train#dataset#batch_size": 2, "train#trainer#max_epochs": 3}
+        defaults = {"model": "psl", "iterations": 6, "mlflow": False, **small}
         return monai_psl.train(options.pop("source", sharp_nifti), output, **{**defaults, **options})
 
     return run

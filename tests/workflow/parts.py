@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 from ignite.engine import Events
+from monai.engines import IterationEvents
 
 from monai_psl.networks import PSLNet
 
@@ -19,6 +20,19 @@ class Interrupt:
         @engine.on(Events.ITERATION_STARTED(once=self.iteration))
         def _():
             raise KeyboardInterrupt
+
+
+def interrupt_at(iteration):
+    return {"+train#handlers": [{"_target_": "tests.workflow.parts.Interrupt", "iteration": iteration}]}
+
+
+class NoteRates:
+    def attach(self, engine):
+        self.rates = []
+
+        @engine.on(IterationEvents.BACKWARD_COMPLETED)
+        def _():
+            self.rates.append(engine.optimizer.param_groups[0]["lr"])
 
 
 class SaveEachRank:

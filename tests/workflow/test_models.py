@@ -9,6 +9,7 @@ import torch
 import monai_psl
 from monai_psl.catalog import METADATA_FILE, WEIGHTS_FILE, model_folder
 from monai_psl.errors import PslError
+from monai_psl.workflow import open_training
 
 TOUCH = "$open('ran', 'w')"
 
@@ -35,6 +36,28 @@ def test_nothing_in_a_models_folder_is_run(model, train, sharp_nifti):
 
 
 @pytest.mark.parametrize(
+    "recipe",
+    [
+        {"learning_rate": TOUCH},
+        {"loss": {"_target_": "builtins.open", "file": "ran", "mode": "w"}},
+        {"loss": {"_target_": "monai_psl.losses.psl.Tensor.__init__"}},
+        {"loss": {"_target_": "monai_psl.losses.PSLLoss", "_mode_": "debug"}},
+        {"loss": "%other.yaml#loss"},
+        {"validate": {"handlers": [{"_target_": "CheckpointSaver", "save_dir": "ran", "save_dict": {}}]}},
+        {"train#trainer#seed": 1},
+    ],
+)
+def test_a_recipe_with_code_in_it_is_set_aside(model, recipe, capsys):
+    (model / "configs/train.yaml").write_text(json.dumps(recipe))
+    parser = open_training(model, [], {})
+    assert "would run as code" in capsys.readouterr().err
+    assert {**parser.get(), "bundle_root": None} == {
+        **open_training("psl", [], {}).get(),
+        "bundle_root": None,
+    }
+
+
+@pytest.mark.parametrize(
     ("section", "message"),
     [
         ({"format_version": 3}, "format version 3"),
@@ -43,6 +66,11 @@ def test_nothing_in_a_models_folder_is_run(model, train, sharp_nifti):
         ({"normalization": {"offset": 0, "scale": 0}}, "normalization must be"),
         ({"colour": 1}, "no field 'colour'"),
         ({"network": "os.system"}, "user-written"),
+        (
+            {"network": "monai.networks.nets.FlexibleUNet", "network_args": {"pretrained": True}},
+            "user-written",
+        ),
+        ({"network": "monai.networks.nets.unet.torch.load"}, "user-written"),
         ({"network": "psl"}, "no Denoiser"),
         ({"network_args": {"width": TOUCH}}, "user-written"),
         ({"network_args": {"width": [{"_target_": "print"}]}}, "user-written"),

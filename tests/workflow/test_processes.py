@@ -13,8 +13,8 @@ from monai_psl.catalog import model_folder, overlay_file
 # Both commands in one launch, because each process takes seconds to import MONAI.
 PROGRAM = """
 import os, sys, monai.bundle
-handlers = {"train#trainer#train_handlers": [{"_target_": "tests.workflow.parts.SaveEachRank"}]}
-monai.bundle.run(config_file=sys.argv[1:3], dataset_dir="scans", output_dir="model", iterations=3, **handlers)
+configs = [*sys.argv[1:3], "spy.yaml"]
+monai.bundle.run(config_file=configs, dataset_dir="scans", output_dir="model", iterations=3)
 sys.stderr = open(f"inference{os.environ['RANK']}.log", "w")
 monai.bundle.run(config_file=sys.argv[3], dataset_dir="scans", output_dir="out")
 sys.stderr.flush()
@@ -25,6 +25,7 @@ def test_two_processes_train_one_model_and_share_the_scans(sharp_nifti):
     Path("scans").mkdir()
     for name in "abc":
         shutil.copyfile(sharp_nifti, f"scans/{name}.nii")
+    Path("spy.yaml").write_text("+train#handlers: [{_target_: tests.workflow.parts.SaveEachRank}]")
     Path("program.py").write_text(PROGRAM)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

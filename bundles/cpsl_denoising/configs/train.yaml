@@ -1,49 +1,125 @@
-# Options; docs/bundles.md lists more. `initialize` checks them, and fills in `bundle_root` and `job`.
+# The options come first; docs/bundles.md explains each.
+bundle_root: {_target_: monai_psl.workflow.default_root, shipped: cpsl, metadata: "@_meta_"}
 dataset_dir: null # scans to learn from; simulated ones if null
+reference_dir: null # the same scans at full dose, if there are any
 output_dir: cpsl_model
+series: null
+scale: null
 minutes: null
 iterations: null
+seed: 0
 from_scratch: false
+resume: false
+overwrite: false
 device: auto
-bundle_root: null
-job: null
+precision: auto
+distributed: $torch.distributed.is_torchelastic_launched()
+quiet: false
+mlflow: true
+experiment: monai-psl
+upload_previews: false
+for_model: cpsl
+model_changes: {} # to the "monai_psl" section of metadata.json, such as {strength: 0.7}
+spec: {_target_: monai_psl.workflow.describe, metadata: "@_meta_", bundle_root: "@bundle_root"}
+job: {
+  _target_: monai_psl.workflow.TrainingJob, spec: "@spec", bundle_root: "@bundle_root", dataset_dir: "@dataset_dir",
+  reference_dir: "@reference_dir", output_dir: "@output_dir", series: "@series", scale: "@scale", minutes: "@minutes",
+  iterations: "@iterations", default_minutes: "@default_minutes", seed: "@seed", from_scratch: "@from_scratch",
+  resume: "@resume", overwrite: "@overwrite", device: "@device", precision: "@precision", distributed: "@distributed",
+  quiet: "@quiet", mlflow: "@mlflow", experiment: "@experiment", upload_previews: "@upload_previews",
+  for_model: "@for_model", model_changes: "@model_changes"}
+
+# The network. `network_def` may be any 2D image-to-image network, such as MONAI's UNet.
+network_def: $@job.trained_spec.build_network()
+trainee: {_target_: monai_psl.workflow.Trainee, job: "@job", network_def: "@network_def", preprocessing: "@train#preprocessing"}
+network: $@trainee.network
 
 # The recipe.
 default_minutes: 5
-learning_rate: $4e-3 if @from_scratch else 2e-4
-model_changes: {} # to the "monai_psl" section of metadata.json, such as {strength: 0.7}
-spec: {_target_: monai_psl.models.parse_metadata, metadata: "@_meta_"}
-trained_spec: $@spec.changed(@model_changes)
-network_def: $@trained_spec.build_network()
-averaged: {_target_: monai_psl.engines.AveragedWeights, network: "@network_def", decay: 0.98}
-refine:
+learning_rate: $4e-3 if @trainee.from_scratch else 2e-4
+optimizer: {_target_: monai_psl.optimizers.Muon, params: $@network_def.parameters(), lr: $float(@learning_rate)}
+lr_schedule: {_target_: monai_psl.handlers.WarmupCosine}
+averaged: {_target_: monai_psl.handlers.AveragedWeights, network: "@network", decay: 0.98}
+self_supervised_pairs:
   _target_: monai_psl.transforms.Refined
   teacher: $@averaged.network
-  renew_at: $[0.5, 0.75] if @from_scratch else [0.0]
+  renew_at: $[0.5, 0.75] if @trainee.from_scratch else [0.0]
+  repeats: 3
+  findings: true
+  precision: $@job.precision
+self_supervised_loss: {_target_: monai_psl.losses.LesionKeepingLoss}
+reference_pairs: {_target_: monai_psl.transforms.ReferenceLabeld, findings: true}
+reference_loss: {_target_: monai_psl.losses.LesionKeepingLoss}
+loss: $@self_supervised_loss if @reference_dir is None else @reference_loss
+val_interval: 1
+
 train:
-  dataset: {_target_: monai_psl.engines.PatchDataset, scans: $@job.scans, patch_px: 80, batch_size: 24, validation_batches: 6}
+  preprocessing:
+    _target_: Compose
+    transforms:
+      - {_target_: RandFlipd, keys: image, prob: 0.5, spatial_axis: 0}
+      - {_target_: RandRotate90d, keys: image, prob: 0.75}
+  dataset:
+    _target_: monai_psl.data.PatchDataset
+    scans: $@job.scans
+    transform: "@train#preprocessing"
+    context: $@network.context
+    patch_px: 80
+    batch_size: 8
+  dataloader: {_target_: DataLoader, dataset: "@train#dataset", batch_size: "@train#dataset#batch_size", num_workers: 0}
   inferer: {_target_: SimpleInferer}
+  handlers:
+    - {_target_: monai_psl.handlers.ScheduleHandler, schedule: "@lr_schedule"}
+    - {_target_: ValidationHandler, validator: "@validate#evaluator", interval: "@val_interval"}
+    - {_target_: monai_psl.handlers.Checkpoints, output_dir: $@job.output_dir, resume: $@job.resume, run: $@trainee.run, quiet: $@job.quiet}
+    - _target_: monai_psl.handlers.MLflowRun
+      _disabled_: $not @job.mlflow
+      writer: "@writer"
+      name: $@job.model_name
+      experiment: $@job.experiment
+      upload_previews: $@job.upload_previews
+    - {_target_: monai_psl.handlers.Progress, quiet: $@job.quiet}
   trainer:
     _target_: monai_psl.engines.DenoiserTrainer
-    job: "@job"
-    network: "@network_def"
-    dataset: "@train#dataset"
+    device: $@job.torch_device
+    network: "@network"
+    train_data_loader: "@train#dataloader"
+    prepare_batch: {_target_: monai_psl.engines.PatchBatches, preprocessing: "@train#preprocessing", network: "@network"}
+    transform: $@self_supervised_pairs if @reference_dir is None else @reference_pairs
     inferer: "@train#inferer"
-    max_epochs: 8
-    transform:
-      _target_: Compose
-      transforms:
-        - "@refine"
-        - {_target_: monai_psl.engines.mirror_at_random, _mode_: callable}
-        - {_target_: monai_psl.engines.add_lesion_twins, _mode_: callable}
-    val_transform: {_target_: monai_psl.transforms.Recorruptd, alpha: 0.5}
-    loss: {_target_: monai_psl.engines.LesionKeepingLoss}
-    val_loss: {_target_: monai_psl.engines.RecorruptedLoss}
-    optimizer: {_target_: monai_psl.engines.Muon, params: $@network_def.parameters(), lr: "@learning_rate"}
-    schedule: {_target_: monai_psl.engines.WarmupCosine}
-    averaged: "@averaged"
+    loss: "@loss"
+    optimizer: "@optimizer"
     max_gradient_norm: 1.0
+    budget: $@job.budget
+    max_epochs: 4
+    precision: $@job.precision
+    seed: $@job.seed
+    distributed: $@job.distributed
+    train_handlers: "@train#handlers"
+    required_handlers: ["@averaged", "@writer"]
+
+validate:
+  dataset: {_target_: monai_psl.data.HeldOutSlices, scans: $@job.scans, context: $@network.context}
+  dataloader: {_target_: DataLoader, dataset: "@validate#dataset", batch_size: 1, num_workers: 0}
+  handlers: []
+  evaluator:
+    _target_: monai_psl.engines.GainEvaluator
+    device: $@job.torch_device
+    network: $@averaged.network
+    val_data_loader: "@validate#dataloader"
+    val_handlers: "@validate#handlers"
+
+writer:
+  _target_: monai_psl.handlers.ModelWriter
+  output_dir: $@job.output_dir
+  evaluator: "@validate#evaluator"
+  section: $@trainee.section
+  configs: $@trainee.configs
+  started_from: $@trainee.started_from
+  overwrite: $@job.overwrite
+  resume: $@job.resume
+  quiet: $@job.quiet
 
 initialize: [{_target_: monai_psl.workflow.initialize}]
-run: [{_target_: monai_psl.workflow.run, engine_id: train#trainer}]
+run: [$@train#trainer.run()]
 training: "%run"

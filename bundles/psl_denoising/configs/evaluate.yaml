@@ -15,9 +15,9 @@ quiet: false
 device: auto
 precision: auto
 distributed: $torch.distributed.is_torchelastic_launched()
-bundle_root: null
+bundle_root: {_target_: monai_psl.workflow.default_root, shipped: psl, metadata: "@_meta_"}
 
-spec: {_target_: monai_psl.models.parse_metadata, metadata: "@_meta_"}
+spec: {_target_: monai_psl.workflow.describe, metadata: "@_meta_", bundle_root: "@bundle_root"}
 network_def: $@spec.build_network()
 network: {_target_: monai_psl.denoising.load_network, network: "@network_def", folder: "@bundle_root", device: "@device"}
 dataset:
@@ -56,6 +56,6 @@ report:
   scale: $@dataset.scale
 
 initialize: [{_target_: monai_psl.workflow.initialize}]
-run: [{_target_: monai_psl.workflow.run, engine_id: evaluator, then: report}]
+run: [$@evaluator.run(), "@report"]
 evaluation: "%run"
 evaluate: "%run"

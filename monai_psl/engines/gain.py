@@ -1,0 +1,144 @@
+"""How much better one set of weights is than another, with no reference, and how sure that is.
+
+For noise n of covariance Σ, Stein's unbiased risk estimate (SURE) of an output f(y) is
+
+    |f(y) - y|² + 2 E[n · J n] - trace Σ,        J n = (f(y + ε n) - f(y)) / ε
+
+Two sets of weights see the same pixels and the same draw of n, so the last term cancels and most of the
+chance does. What is left is measured over tiles. The estimate is only as right as Σ, which was measured
+on the scan, and training was fitted to that same Σ. So the uncertainty also allows for its error.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+#: The sums that are kept for each tile, output and kind of tissue.
+PIXELS, ERROR, COARSE_DIVERGENCE, FINE_DIVERGENCE, NOISE, NOISE_LEFT, SHIFT = range(7)
+#: The outputs are the estimate of lowest error and the one that levels use. The tissues are soft and other.
+ESTIMATE, SOFT = 0, 0
+
+# By how much the measured variance may be wrong. Coarse noise is hard to tell from anatomy.
+_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.15
+# One-sided, and strict because the best of several candidates is taken.
+_CONFIDENCE = 0.99
+_FEWEST_TILES = 2
+_UNKNOWN_DB = 99.0
+_NEGLIGIBLE_DB = 0.01
+_CONTRAST_THAT_MAY_BE_LOST = 0.03
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One set of weights on the held-out pixels.
+
+    Attributes:
+        tiles: ``[tile, output, tissue, sum]``. With references, ERROR is the whole error.
+        findings_kept: the share of inserted lesions' and specks' contrast in the outputs.
+    """
+
+    tiles: Tensor
+    findings_kept: Tensor
+    referenced: bool
+
+    @property
+    def noise_removed(self) -> float:
+        """The share of the noise's deviation that the estimate is rid of."""
+        sums = self._in_soft_tissue()
+        return 1 - math.sqrt(sums[NOISE_LEFT] / sums[NOISE].clamp(min=1e-9))
+
+    @property
+    def shift_hu(self) -> float:
+        """The estimate's mean difference from the input."""
+        sums = self._in_soft_tissue()
+        return float(sums[SHIFT] / sums[PIXELS].clamp(min=1e-9))
+
+    def _in_soft_tissue(self) -> Tensor:
+        """Or everywhere, if there is hardly any."""
+        sums = self.tiles[:, ESTIMATE].sum(0)
+        return sums[SOFT] if sums[SOFT, PIXELS] > 0.05 * sums[:, PIXELS].sum() else sums.sum(0)
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The fall in squared error from the starting weights to others.
+
+    Attributes:
+        db: positive if the error fell.
+        uncertainty_db: the allowance for chance, plus that for a wrong noise measurement.
+        drawback: what got worse although the error as a whole may not have; or empty.
+    """
+
+    db: float
+    uncertainty_db: float
+    drawback: str = ""
+
+    @property
+    def is_sure(self) -> bool:
+        return self.db - self.uncertainty_db >= _NEGLIGIBLE_DB and not self.drawback
+
+    def __str__(self) -> str:
+        if self.uncertainty_db >= _UNKNOWN_DB:
+            return f"{self.db:+.2f} dB, on too few pixels to tell"
+        return f"{self.db:+.2f} ± {self.uncertainty_db:.2f} dB"
+
+    @classmethod
+    def between(cls, start: Scores, other: Scores) -> Gain:
+        if not (other.tiles.isfinite().all() and other.findings_kept.isfinite().all()):
+            return cls(-_UNKNOWN_DB, 0.0, "gave values that are not finite")
+        db, chance_db, bias_db = _compare(start, other, ESTIMATE, slice(None))
+        parts = {
+            "may be worse in soft tissue": _compare(start, other, ESTIMATE, slice(SOFT, SOFT + 1)),
+            "may be worse at the default level": _compare(start, other, -1, slice(None)),
+        }
+        drawbacks = [name for name, (part_db, _, bias) in parts.items() if part_db - bias < -_NEGLIGIBLE_DB]
+        if (start.findings_kept - other.findings_kept > _CONTRAST_THAT_MAY_BE_LOST).any():
+            drawbacks.append("keep less of faint lesions or specks")
+        return cls(db, min(chance_db + bias_db, _UNKNOWN_DB), drawbacks[0] if drawbacks else "")
+
+
+def _compare(start: Scores, other: Scores, output: int, tissues: slice) -> tuple[float, float, float]:
+    """The gain, the allowance for chance and that for bias, all in dB."""
+    before, after = (scores.tiles[:, output, tissues].double() for scores in (start, other))
+    change = before - after
+    falls, pixels = _risk(change).sum(1), before[..., PIXELS].sum(1)
+    if pixels.sum() == 0:
+        return 0.0, 0.0, 0.0
+    fall, total = float(falls.sum()), before.sum((0, 1))
+    error_before = float(total[ERROR])
+    if not start.referenced:
+        # The whole error is a small difference of large sums. It is at least the noise that gets through.
+        error_before = float(max(_risk(total) - total[NOISE], total[NOISE_LEFT]))
+        error_before = max(error_before, fall + float(after[..., NOISE_LEFT].sum()))
+    error_after = max(error_before - fall, 1e-9)
+
+    # Tiles are of unequal weight, so this is the standard error of a ratio, at their effective number.
+    count = float(pixels.sum() ** 2 / pixels.square().sum())
+    chance = math.inf
+    if count >= _FEWEST_TILES:
+        scatter = float((falls - pixels * fall / pixels.sum()).square().sum())
+        chance = stats.t.ppf(_CONFIDENCE, count - 1) * math.sqrt(scatter * count / (count - 1))
+    moved = change.sum(0).abs().sum(0)
+    bias = 2 * (
+        _COARSE_VARIANCE_ERROR * moved[COARSE_DIVERGENCE] + _FINE_VARIANCE_ERROR * moved[FINE_DIVERGENCE]
+    )
+
+    def gain_db(allowance: float) -> float:
+        return 10 * math.log10(max(error_before, 1e-9) / min(error_after + allowance, 1e300))
+
+    return gain_db(0), gain_db(float(bias)) - gain_db(float(bias) + chance), gain_db(0) - gain_db(float(bias))
+
+
+def _risk(sums: Tensor) -> Tensor:
+    return sums[..., ERROR] + 2 * (sums[..., COARSE_DIVERGENCE] + sums[..., FINE_DIVERGENCE])
+
+
+def add_up(tiles: list[Tensor], keys: list[Tensor]) -> Tensor:
+    """One row for each distinct key."""
+    unique, rows = torch.cat(keys).unique(return_inverse=True)
+    return tiles[0].new_zeros(len(unique), *tiles[0].shape[1:]).index_add_(0, rows, torch.cat(tiles))
