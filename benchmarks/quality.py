@@ -29,10 +29,10 @@ from monai_psl.evaluation.fidelity import SOFT_TISSUE_WINDOW_HU
 from monai_psl.evaluation.methods import Method, filter_method, model_method, noise2void_method
 from monai_psl.evaluation.metrics import region_statistics
 from monai_psl.evaluation.outputs import format_number, markdown_table
-from monai_psl.evaluation.pairing import Counterparts
 from monai_psl.evaluation.regions import Roi, find_flat_rois, smooth, tissue_masks
 from monai_psl.exits import exit_on_error
 from monai_psl.io import ArrayScan, Scan, find_scan
+from monai_psl.io.pairing import Counterparts
 
 LESIONS_MM_HU = ((8, -25), (6, -20), (4, 40))
 LESION_BLUR_PX = 0.8

@@ -17,7 +17,7 @@ class HeldOutSlices(Dataset):
     """Whole slices, as inference gives them to a network. They are read on first use.
 
     The keys are `PatchDataset`'s. "valid" marks the held-out pixels, and there is a "label" only with
-    references. Slices with the same "group" may share noise.
+    references. Slices with the same "group" may share noise, and "pixel_mm" is a pixel's side.
     """
 
     def __init__(self, scans: TrainingScans, *, context: int = 0) -> None:
@@ -47,7 +47,8 @@ class HeldOutSlices(Dataset):
                 if self.scans.reference is None:
                     del sample["label"]
                 group = groups.setdefault((scan, index // TILE_SLICES), len(groups))
-                samples.append({**sample, "group": torch.tensor(group)})
+                pixel_mm = scan.pixel_mm[0] * scan.shape[1] / source.image.shape[1]
+                samples.append({**sample, "group": torch.tensor(group), "pixel_mm": torch.tensor(pixel_mm)})
         if not samples:
             raise nothing_to_learn()
         return samples

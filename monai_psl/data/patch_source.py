@@ -10,10 +10,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.denoising.padding import fill_padding
 from monai_psl.denoising.slabs import Slab
+from monai_psl.denoising.survey import Survey
 from monai_psl.io import Scan
 from monai_psl.noise import CELL_PX, drawing_maps, measure_noise
+from monai_psl.noise.fills import without_fills
+from monai_psl.noise.grain import shrink
+from monai_psl.noise.padding import fill_padding
 
 _AIR_BELOW_HU = -900.0
 _AIR_WEIGHT = 0.03
@@ -43,14 +46,19 @@ class PatchSource:
     weight: Tensor
 
     @classmethod
-    def read(cls, slab: Slab, context: int, reference: Scan | None = None) -> PatchSource:
+    def read(cls, slab: Slab, context: int, survey: Survey, reference: Scan | None = None) -> PatchSource:
         reach, own = slab.reach(context), slab.own(context)
-        hu = torch.from_numpy(slab.scan.read(reach.start, reach.stop))
-        field = measure_noise(hu[own], slab.positions_mm(0))
+
+        def as_inference_sees(scan: Scan, slices: range) -> Tensor:
+            hu = without_fills(torch.from_numpy(scan.read(slices.start, slices.stop)), survey.clipping)
+            return shrink(hu, survey.shrink_factor) if survey.shrink_factor > 1 else hu
+
+        hu = as_inference_sees(slab.scan, reach)
+        field = measure_noise(hu[own], slab.positions_mm(0), whole_scan=survey.noise)
         image, valid = fill_padding(hu)[0], ~hu[own].isnan()
         label = image[own]
         if reference is not None:
-            label = torch.from_numpy(reference.read(slab.slices.start, slab.slices.stop))
+            label = as_inference_sees(reference, slab.slices)
             valid, label = valid & ~label.isnan(), torch.where(label.isnan(), image[own], label)
         mean_hu, share = (
             functional.avg_pool2d(part, CELL_PX, ceil_mode=True) for part in (image[own], valid.float())

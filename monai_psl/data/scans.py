@@ -1,6 +1,7 @@
 """The scans of one training, and the parts of them that are held out."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
@@ -13,8 +14,10 @@ from monai_psl.data.patch_source import PatchSource
 from monai_psl.data.simulated import simulated_scans
 from monai_psl.denoising.cohort import Cohort, report_found
 from monai_psl.denoising.slabs import Slab
+from monai_psl.denoising.survey import Survey, survey_scan
 from monai_psl.errors import PslError, ScanError, UsageError
 from monai_psl.io import Scan
+from monai_psl.io.pairing import Counterparts
 from monai_psl.noise import CELL_PX
 
 Source = Path | list[Path] | Sequence[Scan]
@@ -51,6 +54,7 @@ class TrainingScans:
         self.source, self.reference, self.series, self.scale = source, reference, series, scale
         self.console = Console(quiet)
         self._reported: set[str] = set()
+        self._surveys: dict[Scan, Survey] = {}
 
     def __str__(self) -> str:
         """A few words that name no patient and no path."""
@@ -69,16 +73,13 @@ class TrainingScans:
         """Each scan's full-dose counterpart. One that lacks it is an error before any time is spent."""
         if self.reference is None:
             return {}
-        from monai_psl.evaluation.pairing import find_counterpart
-
-        candidates, found = self._find(self.reference), {}
+        counterparts, found = Counterparts(self._find(self.reference), "reference"), {}
         for scan in self.scans:
             try:
-                found[scan] = find_counterpart(scan, candidates, "reference")
+                with closing(scan):
+                    found[scan] = counterparts.of(scan)
             except ScanError as error:
                 raise PslError(f"{scan.label}: {error}.") from error
-            scan.close()
-            found[scan].close()
         return found
 
     @cached_property
@@ -97,7 +98,9 @@ class TrainingScans:
         """The slab, in which only training or only held-out pixels count; None if it has none."""
         reference = self.references.get(slab.scan)
         try:
-            source = PatchSource.read(slab, context, reference)
+            if slab.scan not in self._surveys:
+                self._surveys[slab.scan] = survey_scan(slab.scan)
+            source = PatchSource.read(slab, context, self._surveys[slab.scan], reference)
         except ScanError as error:
             if (message := f"Leaving out part of {slab.scan.label}: {error}") not in self._reported:
                 self._reported.add(message)
@@ -107,16 +110,16 @@ class TrainingScans:
             slab.scan.close()
             if reference is not None:
                 reference.close()
-        source = source.only(self._held_cells(slab, source.weight.shape) == held_out)
+        source = source.only(self._held_cells(slab, source) == held_out)
         return source if source.total_weight > 0 else None
 
-    def _held_cells(self, slab: Slab, shape: Sequence[int]) -> Tensor:
+    def _held_cells(self, slab: Slab, source: PatchSource) -> Tensor:
         chosen = self.validation_slices.get(slab.scan, ())
         held = torch.tensor([index in chosen for index in slab.slices])[:, None, None]
         if self._holds_whole_slices:
             return held
-        tile_cells = tile_px(slab.scan.shape[1:]) // CELL_PX
-        down, across = (torch.arange(cells) // tile_cells for cells in shape[1:])
+        tile_cells = tile_px(source.image.shape[1:]) // CELL_PX
+        down, across = (torch.arange(cells) // tile_cells for cells in source.weight.shape[1:])
         # Neighbouring slices share noise, so they hold out the same tiles.
         along = torch.tensor(slab.slices)[:, None, None] // TILE_SLICES
         return held & ((along + 2 * down[:, None] + across) % _TILES_FOR_EACH_HELD == 1)

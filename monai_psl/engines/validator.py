@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from monai_psl.data.scans import tile_px
+from monai_psl.denoising.blend import Blend
 from monai_psl.denoising.device import autocast
 from monai_psl.engines.batches import Batch, to_device
 from monai_psl.engines.gain import Gain, Scores, add_up
@@ -24,6 +25,7 @@ from monai_psl.transforms.recorrupt import draw_like
 _EPSILON = 0.1
 _SOFT_TISSUE_HU, _AIR_BELOW_HU = (-200.0, 300.0), -950.0
 _AIR_WEIGHT = 0.05
+_USUAL_PIXEL_MM = (0.3, 1.2)
 
 
 class GainEvaluator(Evaluator):
@@ -34,6 +36,7 @@ class GainEvaluator(Evaluator):
 
     Args:
         val_data_loader: batches of one of `HeldOutSlices`; or of just "image" and a clean "label".
+        keep_low_frequencies_mm: the model's, so that what is scored is what a user gets.
     """
 
     def __init__(
@@ -42,12 +45,13 @@ class GainEvaluator(Evaluator):
         device: str | torch.device,
         network: torch.nn.Module,
         val_data_loader: Iterable[Batch],
+        keep_low_frequencies_mm: float = 0.0,
         val_handlers: Sequence[Any] | None = None,
     ) -> None:
         # The loader is not handed on, because asking for its length would read the scans.
         super().__init__(device, (), decollate=False)
         self.logger.addFilter(without_errors)
-        self.network, self.loader = network, val_data_loader
+        self.network, self.loader, self.low_frequencies_mm = network, val_data_loader, keep_low_frequencies_mm
         self.state.key_metric_name = "gain_db"
         self.start: Scores | None = None
         self._checks_findings = False
@@ -78,12 +82,19 @@ class GainEvaluator(Evaluator):
         return self._scores([self._score_slice(batch)[1] for batch in self.slices])
 
     @torch.no_grad()
-    def predict(self, image: Tensor, noise: Tensor | None) -> Tensor:
+    def predict(self, batch: Batch, added_hu: Tensor | float = 0.0) -> Tensor:
         """The estimate of lowest error and the one that levels use, if that is another."""
+        image, noise = batch["image"] + added_hu, batch.get("noise")
         # The small step of SURE would drown in 16 bits.
         with autocast(self.state.device, "float32"):
             pred = self.network.eval()(image, None if noise is None else noise[:, :MAP_CHANNELS])
-        return pred[:, [0, 2]] if getattr(self.network, "keeps_lesions", False) else pred[:, :1]
+        outputs = pred[:, [0, 2]] if getattr(self.network, "keeps_lesions", False) else pred[:, :1]
+        if self.low_frequencies_mm and "pixel_mm" in batch:
+            sigma_px = self.low_frequencies_mm / float(batch["pixel_mm"].clamp(*_USUAL_PIXEL_MM))
+            noisy = _middle(image).expand_as(outputs)[0]
+            blend = Blend(noisy, None, None, strength=1, sigma_px=(sigma_px, sigma_px), max_texture_hu=None)
+            return blend(outputs[0], slice(None))[None]
+        return outputs
 
     def run(self, global_epoch: int = 1) -> None:
         if self.start is None:
@@ -117,11 +128,10 @@ class GainEvaluator(Evaluator):
 
     def _score_slice(self, batch: Batch) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
         """The outputs; then the tiles' sums, their keys, and the findings' contrast kept and inserted."""
-        image, noise = batch["image"], batch.get("noise")
-        noisy, outputs = _middle(image), self.predict(image, noise)
+        noisy, outputs = _middle(batch["image"]), self.predict(batch)
         if "probe" in batch:
             probe = _middle(batch["probe"])
-            response = (self.predict(image + _EPSILON * batch["probe"], noise) - outputs) / _EPSILON
+            response = (self.predict(batch, _EPSILON * batch["probe"]) - outputs) / _EPSILON
             coarse = _blurred(probe)
             parts = [
                 (outputs - noisy) ** 2,
@@ -140,7 +150,7 @@ class GainEvaluator(Evaluator):
 
         findings = torch.zeros(2, 2, outputs.shape[1])
         if "findings_hu" in batch:
-            kept = self.predict(image + batch["findings_hu"], noise) - outputs
+            kept = self.predict(batch, batch["findings_hu"]) - outputs
             inserted = _middle(batch["findings_hu"]).expand_as(kept)
             findings = torch.einsum(
                 "pohw,khw->pko", torch.cat([kept, inserted]), batch["finding_weights"]

@@ -14,7 +14,6 @@ import numpy as np
 from monai_psl.catalog import BUNDLES, DEFAULT_MODEL, model_folder
 from monai_psl.console import Console
 from monai_psl.denoising import Level, NoNoiseFound, load
-from monai_psl.handlers.mlflow_store import start_run
 from monai_psl.errors import PslError, UsageError
 from monai_psl.evaluation.assessment import Assessment, Settings
 from monai_psl.evaluation.baselines import BASELINES
@@ -22,11 +21,12 @@ from monai_psl.evaluation.fidelity import SOFT_TISSUE_WINDOW_HU
 from monai_psl.evaluation.figures import comparison_png
 from monai_psl.evaluation.methods import Method, filter_method, model_method, noise2void_method
 from monai_psl.evaluation.outputs import format_number, free_folder, markdown_table, to_json, write_files
-from monai_psl.evaluation.pairing import Counterparts
 from monai_psl.evaluation.tallies import Summary
 from monai_psl.evaluation.verdicts import judge
 from monai_psl.evaluation.viewer import upright
+from monai_psl.handlers.mlflow_store import start_run
 from monai_psl.io import ArrayScan, Scan, find_scan
+from monai_psl.io.pairing import Counterparts
 
 Levels = float | Sequence[float] | None
 

@@ -15,7 +15,6 @@ from monai_psl.errors import PslError, ScanError
 from monai_psl.evaluation.assessment import Assessment, Settings
 from monai_psl.evaluation.fidelity import SOFT_TISSUE_WINDOW_HU
 from monai_psl.evaluation.outputs import free_folder, to_json, write_files
-from monai_psl.evaluation.pairing import Counterparts
 from monai_psl.evaluation.phantom import PhantomStudy, find_layout
 from monai_psl.evaluation.provenance import provenance
 from monai_psl.evaluation.regions import ROI_PX
@@ -23,6 +22,7 @@ from monai_psl.evaluation.report import draw_section, render_report
 from monai_psl.evaluation.tallies import Summary
 from monai_psl.evaluation.verdicts import judge
 from monai_psl.io import Scan, find_scans
+from monai_psl.io.pairing import Counterparts
 
 REPORT_FILE, METRICS_FILE = "report.html", "metrics.json"
 # A slice adds about a megabyte to the page. In a large batch, only the first scans and the first that have

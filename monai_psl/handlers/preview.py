@@ -16,7 +16,7 @@ def draw_preview(evaluator: GainEvaluator, title: str) -> Any:
     image, noise = batch["image"], batch.get("noise")
     middle = tuple(slice(max(0, (side - _SIDE_PX) // 2), (side + _SIDE_PX) // 2) for side in image.shape[2:])
     noisy = image[0, image.shape[1] // 2][middle].cpu()
-    estimate = evaluator.predict(image, noise)[0, 0][middle].cpu()
+    estimate = evaluator.predict(batch)[0, 0][middle].cpu()
     (low, high), unit = (_WINDOW_GREY, "") if noise is None else (_WINDOW_HU, " HU")
     reach = (high - low) // 4
     panels = (

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from monai_psl.noise import findings
 from monai_psl.noise.chance import Chance
-from monai_psl.noise.field import SIGMA, SPECTRUM
+from monai_psl.noise.field import SIGMA, SLICE_STEP, SPECTRUM
 from monai_psl.noise.spectrum import band_autocorrelations
 from monai_psl.transforms.recorrupt import stand_ins
 
@@ -19,11 +19,14 @@ def draw_findings(image: Tensor, noise: Tensor, seed: int) -> tuple[Tensor, Tens
     # Fine grain hides less of a lesion than coarse grain of the same deviation.
     correlations = noise[:, SPECTRUM, 0, 0].cpu() @ band_autocorrelations()[:, 0, 1]
     masking = (2.2 ** -((0.6 - correlations) / 0.7).clamp(0, 1)).tolist()
-    for hu, missing, sigma_hu, share in zip(image.cpu(), absent, levels_hu, masking, strict=True):
+    steps_mm = [step or _USUAL_STEP_MM for step in noise[:, SLICE_STEP].flatten(1)[:, 0].tolist()]
+    for hu, missing, sigma_hu, share, step_mm in zip(
+        image.cpu(), absent, levels_hu, masking, steps_mm, strict=True
+    ):
         stack = hu[:1] if missing.all() else hu
         both = torch.stack(
             [
-                findings.lesions(stack, share * sigma_hu, _USUAL_PIXEL_MM, _USUAL_STEP_MM, chance),
+                findings.lesions(stack, share * sigma_hu, _USUAL_PIXEL_MM, step_mm, chance),
                 findings.specks(stack, sigma_hu, chance),
             ],
             1,

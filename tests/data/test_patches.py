@@ -23,7 +23,7 @@ SPATIAL = [
     transforms.RandRotate90d("image", 1),
     transforms.RandRotate90d(["image", "label", "valid", "noise"], 1),
     transforms.RandSpatialCropd("image", (24, 40)),
-    transforms.RandAffined("image", 1, rotate_range=1.0, padding_mode="border"),
+    transforms.RandAffined("image", prob=1, rotate_range=1.0, padding_mode="border"),
     RandPadCropd(["image", "valid"], pad_px=3, value=[0, 0]),
 ]
 

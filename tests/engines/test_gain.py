@@ -7,12 +7,12 @@ from monai_psl.engines import Gain, GainEvaluator
 from monai_psl.handlers.selection import Selection
 from monai_psl.io import ArrayScan
 from monai_psl.networks import Denoiser
-from monai_psl.noise import Kernel, make_phantom, simulate_scan
+from monai_psl.noise import Kernel, simulate_scan
 from monai_psl.noise.field import SIGMA
 
 
 class Smoother(Denoiser):
-    """Moves each pixel by `share` towards its local mean, but no further than noise explains."""
+    """Moves each pixel by `share` towards its local mean."""
 
     def __init__(self, share):
         super().__init__()
@@ -20,12 +20,12 @@ class Smoother(Denoiser):
 
     def forward(self, image, noise=None):
         step = functional.avg_pool2d(image, 3, 1, 1, count_include_pad=False) - image
-        return image + self.share * step.clamp(-150, 150)
+        return image + self.share * step
 
 
 @pytest.fixture(scope="module")
 def pair():
-    return simulate_scan(make_phantom(2, 256, seed=2), noise_hu=50, kernel=Kernel.named("sharp"), seed=2)
+    return simulate_scan(torch.zeros(2, 256, 256), noise_hu=50, kernel=Kernel.named("sharp"), seed=2)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,5 @@
 import errno
 import json
-import logging
 import shutil
 from pathlib import Path
 
@@ -124,7 +123,7 @@ def test_inference_repeats_a_normalization_that_training_added(sharp_nifti, shar
     torch.testing.assert_close(loaded.network(slices), trainer.network.eval()(slices))
 
 
-def test_stock_handlers_work_beside_ours_or_in_their_place(train, caplog):
+def test_stock_handlers_work_beside_ours_or_in_their_place(train, capsys):
     stock = [
         {"_target_": "StatsHandler", "name": "stats"},
         {
@@ -135,9 +134,8 @@ def test_stock_handlers_work_beside_ours_or_in_their_place(train, caplog):
         },
     ]
     best = [{**stock[1], "save_final": False, "save_key_metric": True, "key_metric_filename": "best.pt"}]
-    with caplog.at_level(logging.INFO, "stats"):
-        train(**{"train#handlers": stock, "validate#handlers": best})
-    assert "Iter: 2/2 -- loss" in caplog.text
+    train(**{"train#handlers": stock, "validate#handlers": best})
+    assert "Iter: 2/2 -- loss" in capsys.readouterr().out
     assert len(list(Path("saved").iterdir())) == 2
     assert record("model")["iterations"] == 6
 

@@ -107,6 +107,7 @@ validate:
     device: $@job.torch_device
     network: $@averaged.network
     val_data_loader: "@validate#dataloader"
+    keep_low_frequencies_mm: $@job.trained_spec.keep_low_frequencies_mm
     val_handlers: "@validate#handlers"
 
 writer:

@@ -6,10 +6,10 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from monai_psl.console import Console
 from monai_psl.errors import PslError, ScanError
-from monai_psl.evaluation.regions import smooth
 from monai_psl.io import Scan, find_scans
 from monai_psl.io.encoding import Scale
 from monai_psl.io.suffixes import split_suffix
@@ -86,7 +86,8 @@ def _check_grid(scan: Scan, other: Scan, role: str) -> None:
 def _check_anatomy(scan: Scan, other: Scan, role: str) -> None:
     slices = scan.shape[0]
     for index in sorted({0, slices // 2, slices - 1}):
-        difference = smooth((scan.read(index, index + 1) - other.read(index, index + 1))[0], COARSE_BLUR_PX)
+        difference = (scan.read(index, index + 1) - other.read(index, index + 1))[0]
+        difference = ndimage.gaussian_filter(difference, COARSE_BLUR_PX, mode="mirror", truncate=3.0)
         difference = difference[~np.isnan(difference)]
         if difference.size and difference.std() > MAX_COARSE_DIFFERENCE_HU:
             raise ScanError(
