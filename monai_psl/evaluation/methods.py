@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from monai_psl.api import train
 from monai_psl.denoising import LoadedModel, load
 from monai_psl.errors import UsageError
 from monai_psl.evaluation.baselines import Baseline, tune_to_noise, tune_to_reference
 from monai_psl.io import ArrayScan, Scan
 from monai_psl.noise import draw_noise, drawing_maps, measure_noise
 from monai_psl.noise.padding import fill_padding
+from monai_psl.training import train
 
 # Filters are tuned on the middle of a few slices, which is enough for two settings and keeps it to seconds.
 TUNING_SLICES = 2
