@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom.dataset import Dataset
+from pydicom.multival import MultiValue
 
 from monai_psl.io import find_scans
 from monai_psl.io.dicom.elements import integer, numbers, raw, text
@@ -77,7 +78,9 @@ def _printable(words: str) -> str:
 
 
 def _decoded(dataset: Dataset, keyword: str) -> str:
-    return str(dataset.get(keyword) or "").strip()[:_MAX_TEXT]
+    value = dataset.get(keyword) or ""
+    parts = value if isinstance(value, MultiValue) else [value]  # a typed backslash splits a value
+    return "\\".join(map(str, parts)).strip()[:_MAX_TEXT]
 
 
 def reason_to_ignore(path: Path) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from monai_psl.console import counted
 from monai_psl.node.config import Config
 from monai_psl.node.header import Header, key_of
 from monai_psl.node.ledger import Contents, Series, State
@@ -137,7 +138,8 @@ class Pipeline:
             series.destinations = list(dict.fromkeys(map(str, job.rule.forward)))
             series.treatment, series.warnings, series.denoising_s = treatment, warnings, seconds
             series.refused = {}
-            log.info("%s is denoised: %d images in %.1f s, %s", series, len(job.images), seconds, treatment)
+            images = counted(len(job.images), "image")
+            log.info("%s is denoised: %s in %.1f s, %s", series, images, seconds, treatment)
             for warning in warnings:
                 log.warning("%s: %s", series, warning)
             self._advance_delivery(series, contents._replace(made=frozenset(job.images)))

@@ -134,7 +134,11 @@ class Sender:
     def _associate(self, classes: set[uid.UID]) -> Iterator[Association]:
         peer = self._peer
         contexts = [build_context(sop_class, syntax) for sop_class in classes for syntax in _SYNTAXES]
-        handlers: Any = [*SOCKET_HANDLERS, (evt.EVT_CONN_OPEN, self._on_open)]
+        handlers: Any = [
+            *SOCKET_HANDLERS,
+            (evt.EVT_CONN_OPEN, self._on_open),
+            (evt.EVT_CONN_OPEN, keep_answers),
+        ]
         try:
             association = self._entity.associate(
                 peer.host, peer.port, contexts, peer.ae_title, tls_args=self._tls, evt_handlers=handlers
@@ -156,6 +160,12 @@ class Sender:
         self._connection = socket_of(event.assoc)
         if self._stopping:
             hang_up(self._connection)
+
+
+def keep_answers(event: Any) -> None:
+    """On a busy machine, pynetdicom's poll for requests can take an answer, and leave the sender waiting."""
+    get_message = event.assoc.dimse.get_msg
+    event.assoc.dimse.get_msg = lambda block=False: get_message(block) if block else (None, None)
 
 
 def _why_not_established(association: Any) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from dicom_peers import free_port, http_json, orthanc, start_dcmtk, storescp, wait_for
 from pydicom import uid
+from pynetdicom.dimse import DIMSEServiceProvider
 
 from monai_psl.errors import UsageError
 from monai_psl.node.sender import MAX_REFUSALS
@@ -108,6 +109,22 @@ def test_a_destination_that_rejects_the_node_or_the_class_says_so(start, pacs, t
         pacs.entity.require_calling_aet = []
         finish(node)
     assert len(pacs.images) == 4 and "does not take CT Image Storage" in listed(node, "failed")[0].cause
+
+
+def test_an_answer_is_not_lost_to_pynetdicoms_poll_for_requests(start, pacs, tmp_path, monkeypatch):
+    get_message = DIMSEServiceProvider.get_msg
+
+    def lose_the_race(provider, block=False):
+        if block:
+            wait_for(provider.msg_queue.qsize)
+            provider.get_msg(block=False)
+        return get_message(provider, block)
+
+    monkeypatch.setattr(DIMSEServiceProvider, "get_msg", lose_the_race)
+    node = start()
+    send(node, *ct(tmp_path / "ct"))
+    finish(node)
+    assert len(pacs.images) == 4
 
 
 def test_a_stop_does_not_wait_for_a_destination_that_hangs(start, pacs, tmp_path):

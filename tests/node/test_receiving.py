@@ -12,11 +12,12 @@ import pytest
 from dicom_peers import dcmtk, is_listening, program, wait_for
 from pydicom import uid
 from pydicom.encaps import encapsulate
-from pynetdicom import AE, build_context
+from pynetdicom import AE, build_context, evt
 from pynetdicom.sop_class import Verification
 
 from monai_psl.node.pipeline import INTERRUPTED, MADE_AGAIN, SENT_TWICE
 from monai_psl.node.receiver import READABLE_SYNTAXES
+from monai_psl.node.sender import keep_answers
 from monai_psl.node.status import health
 from tests.io.builders import disk_full, edit, enhanced
 from tests.node.parts import (
@@ -36,7 +37,8 @@ from tests.node.parts import (
 
 
 def associate(node, *contexts):
-    return AE().associate("127.0.0.1", node.receiver.port, [build_context(*each) for each in contexts])
+    contexts, handlers = [build_context(*each) for each in contexts], [(evt.EVT_CONN_OPEN, keep_answers)]
+    return AE().associate("127.0.0.1", node.receiver.port, contexts, evt_handlers=handlers)
 
 
 def test_it_answers_an_echo_on_loopback_and_only_from_allowed_senders(start, caplog):
