@@ -102,6 +102,8 @@ def table(folders: list[Path], model: LoadedModel) -> str:
         f"{' / '.join(f'{dose:.0%}' for dose in DOSES)} of its dose. The score's range over doses goes from "
         f"{before:.1f} to {after:.1f} percentage points on average."
     )
+    if len(measured) < len(scans):
+        caption += f" {len(scans) - len(measured)} of {len(scans)} scans have no lung in their middle slices."
     return f"{caption}\n\n{markdown_table(rows)}"
 
 

@@ -44,7 +44,7 @@ def judge(summary: Summary) -> list[Verdict]:
     """The verdicts on one scan, problems first."""
     checks = [_lost_pixels, _fill, _noise, _evenness, _anatomy, _shift, _inserts, _reference, _texture]
     if summary["change_rms_hu"] == 0:
-        checks = [_lost_pixels, _noise]
+        checks = [_lost_pixels if summary["lost_pixels"] else _noise]
     verdicts = [verdict for check in checks if (verdict := check(summary))]
     return sorted(verdicts, key=lambda verdict: verdict.level != "problem")
 
@@ -61,8 +61,9 @@ def _noise(summary: Summary) -> Verdict:
     reduction = summary["noise_reduction"]
     if summary["change_rms_hu"] == 0:
         detail = "The result has the same pixels as the input."
-        if before < NOISE_FREE_HU:
-            return Verdict("nothing_removed", "note", "Nothing was removed", f"{detail} It had no noise.")
+        # An image without noise is mostly constant, so it has no region to measure.
+        if before < NOISE_FREE_HU or (math.isnan(before) and summary["fill"]["pixels"]):
+            return Verdict("nothing_removed", "note", "Nothing was removed", f"{detail} No noise was found.")
         return Verdict("nothing_removed", "problem", "Nothing was removed", detail)
     if math.isnan(before):
         detail = "The scan has no flat soft tissue. Name a flat region with --flat."

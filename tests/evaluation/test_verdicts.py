@@ -52,6 +52,9 @@ def test_a_bad_denoiser_is_named_for_its_fault(pair, spoil, expected):
 def test_leaving_a_noise_free_image_alone_is_no_problem():
     image = np.zeros((1, 64, 64))
     assert codes("problem", input=image, denoised=image) == set()
+    image[:, 20:40, 20:40] = 100
+    image = ndimage.gaussian_filter(image, 0.8)
+    assert codes("problem", input=image, denoised=image) == set()
 
 
 def test_what_cannot_be_checked_is_said_and_not_passed():
