@@ -69,21 +69,23 @@ class CPSL3DNet(Denoiser):
             noise = self._measured(image)
         rows, columns = image.shape[2:]
         missing = [0, noise.shape[3] * self.cell_px - columns, 0, noise.shape[2] * self.cell_px - rows]
-        slices = functional.pixel_unshuffle(functional.pad(image, missing, mode="replicate"), 2)
+        image = functional.pad(image, missing, mode="replicate")
         sigma_hu = functional.interpolate(noise[:, :1], scale_factor=self.cell_px / 2, mode="bilinear")
         unit_hu = sigma_hu.clamp(min=0.01)
 
-        slices = slices.reshape(len(image), -1, 4, slices.shape[2], slices.shape[3]).expand(-1, 5, -1, -1, -1)
+        # This is `pixel_unshuffle`, at four times its speed.
+        quarters = [image[:, :, row::2, column::2] for row, column in ((0, 0), (0, 1), (1, 0), (1, 1))]
+        slices = torch.stack(quarters, 2).expand(-1, 5, -1, -1, -1)
         phases = slices[:, 2]
         block_hu = phases.mean(1, keepdim=True)
         before = functional.pad(block_hu, [1, 0, 1, 0], mode="replicate")
         own = [phases - block_hu, block_hu - before[:, :, :-1, 1:], block_hu - before[:, :, 1:, :-1]]
         neighbours = [slices[:, index] - phases for index in (0, 1, 3, 4)]
         present = torch.stack([each[:, 0].abs().amax([1, 2]).sign() for each in neighbours], 1)
-        differences = compressed(torch.cat(own + neighbours, 1) / unit_hu)
+        differences = compressed(torch.cat(own + neighbours, 1).mul_(unit_hu.reciprocal()))
 
         surroundings = self._surroundings(noise, block_hu, unit_hu)
-        output = self._u_net(differences, surroundings, self._gains(noise, present)).float().contiguous()
+        output = self._u_net(differences, surroundings, self._gains(noise, present)).contiguous().float()
         # The head also says how far to move towards each neighbour.
         correction = output[:, :4]
         for index in range(4):

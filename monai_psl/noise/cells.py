@@ -23,7 +23,7 @@ class CellTransform:
 
     matrix: Tensor  # [pixels, 2 * bins]: real parts, then imaginary parts
     pixel_shares: Tensor  # [pixels]: each one's part in the power, through the window
-    quarters: Tensor  # [pixel differences, 4]: takes the mean over each quarter
+    step_means: Tensor  # [diagonal steps, 5]: takes their mean over the cell, and over each quarter
     radius: Tensor  # [bins], cycles per pixel
     harmonics: Tensor  # [2, bins]: cos 2θ and sin 2θ
     band_responses: Tensor  # [BANDS, bins]: the power that each band's unit noise gives, leakage included
@@ -47,10 +47,14 @@ def cell_transform(device: torch.device) -> CellTransform:
     covariances = autocorrelations[:, rows[:, None] - rows, columns[:, None] - columns]
     responses = (covariances @ matrix * matrix).sum(1).unflatten(1, (2, -1)).sum(1)
     harmonics = torch.stack([torch.cos(2 * angle[kept]), torch.sin(2 * angle[kept])])
-    place = torch.arange(CELL_PX - 1)
-    halves = torch.stack([place < CELL_PX // 2, place >= CELL_PX // 2 - 1], 1) / (CELL_PX // 2)
-    pixel_shares, quarters = (window / window.norm()).square().flatten(), torch.kron(halves, halves)
-    parts = matrix, pixel_shares, quarters, radius[kept], harmonics, responses[:-1], responses[-1]
+    place = torch.arange(CELL_PX)
+    halves = torch.stack(
+        [place < CELL_PX // 2, (place >= CELL_PX // 2 - 1) & (place < CELL_PX - 1)], 1
+    ).float()
+    whole = halves.amax(1, keepdim=True)
+    regions = torch.cat([torch.kron(whole, whole), torch.kron(halves, halves)], 1)[: -CELL_PX - 1]
+    pixel_shares, step_means = (window / window.norm()).square().flatten(), regions / regions.sum(0)
+    parts = matrix, pixel_shares, step_means, radius[kept], harmonics, responses[:-1], responses[-1]
     return CellTransform(*(part.to(device) for part in parts))
 
 
@@ -77,31 +81,34 @@ def _describe(hu: Tensor) -> tuple[Tensor, ...]:
     if any(missing):
         hu = functional.pad(hu, missing, value=math.nan)
     cells = hu.unfold(1, CELL_PX, CELL_PX).unfold(2, CELL_PX, CELL_PX).flatten(3)
-    mean_hu = cells.nanmean(3)
-    sample = cells[..., ::5]
-    lowest_hu = sample.amin(3, keepdim=True)
-    clipped = (lowest_hu[..., 0] < _CLIPPED_BELOW_HU) & (
-        (sample == lowest_hu).sum(3) > 0.12 * sample.shape[3]
-    )
-
-    square = cells.unflatten(3, (CELL_PX, CELL_PX))
-    steps = (square[..., 1:, 1:] - square[..., :-1, :-1]).flatten(3).abs_()
     transform = cell_transform(hu.device)
-    cells, known, known_steps = cells - mean_hu[..., None], torch.ones_like(mean_hu), steps.shape[3]
-    if hu.sum().isnan():
-        known, known_steps = (cells == cells).float() @ transform.pixel_shares, (steps == steps).sum(3)
-        cells, steps = (
-            cells.nan_to_num_(0.0).mul_(known.clamp(min=0.1).rsqrt()[..., None]),
-            steps.nan_to_num_(0.0),
-        )
-    coefficients = cells @ transform.matrix
-    real, imaginary = coefficients.chunk(2, 3)
-    roughness_hu = steps.sum(3) / (known_steps + 1e-6)
-    gaussianity = roughness_hu * known_steps**0.5 / (steps.norm(dim=3) + 1e-6)
-    least_roughness_hu = (
-        (steps @ transform.quarters).amin(3).where(known > 0.999, roughness_hu).clamp(min=1e-3)
-    )
+    sample = cells[..., ::5].contiguous()
+    lowest_hu = sample.amin(3, keepdim=True)
+    at_lowest = 1 - (sample - lowest_hu).sign_().mean(3)
+    clipped = (lowest_hu[..., 0] < _CLIPPED_BELOW_HU) & (at_lowest > 0.12)
+
+    # Each pixel less the one diagonally before it. The weights leave out those that wrap around a row.
+    steps = (cells[..., CELL_PX + 1 :] - cells[..., : -CELL_PX - 1]).abs_()
+    mean_hu = cells.mean(3)
+    known, known_steps = torch.ones_like(mean_hu), torch.ones_like(mean_hu)
+    cut = mean_hu.isnan().nonzero(as_tuple=True)
+    if len(cut[0]):
+        part = cells[cut]
+        present = (part * 0 + 1).nan_to_num_(0.0)
+        known[cut] = present @ transform.pixel_shares
+        known_steps[cut] = (present[:, CELL_PX + 1 :] * present[:, : -CELL_PX - 1]) @ transform.step_means[
+            :, 0
+        ]
+        mean_hu[cut] = part.nan_to_num_(0.0).sum(1) / present.sum(1).clamp(min=1)
+    coefficients = (cells - mean_hu[..., None]).nan_to_num_(0.0) @ transform.matrix
+    real, imaginary = coefficients.mul_(known.clamp(min=0.1).rsqrt()[..., None]).chunk(2, 3)
     power = (real * real).addcmul_(imaginary, imaginary)
+
+    mean_steps = steps.nan_to_num_(0.0) @ transform.step_means
+    roughness_hu = mean_steps[..., 0] / (known_steps + 1e-6)
+    rms_step_hu = (steps.square_() @ transform.step_means[:, 0] / (known_steps + 1e-6)).sqrt()
+    least_roughness_hu = mean_steps[..., 1:].amin(3).where(known > 0.999, roughness_hu).clamp(min=1e-3)
     # A mask's edge leaks power to high frequencies, so cut cells count only where whole ones are lacking.
     usable = (known > _LEAST_KNOWN) * ~clipped * (known**16).clamp(min=0.02)
-    return coefficients, power, mean_hu.nan_to_num(0.0), usable, gaussianity, roughness_hu, least_roughness_hu
+    gaussianity = roughness_hu / (rms_step_hu + 1e-6)
+    return coefficients, power, mean_hu, usable, gaussianity, roughness_hu, least_roughness_hu

@@ -28,7 +28,8 @@ class NoiseField:
         direction: the mean of (cos 2θ, sin 2θ) over the local spectrum, [slices, 2, h, w]. Zero is
             isotropic, and (-1, 0) is pure horizontal streaks.
         flatness: from 1 where a cell shows noise alone to 0 where it shows anatomy, [slices, h, w].
-        tissue_weight: each cell's part in the noise of flat tissue, [slices, h, w].
+        flat_tissue: the same, but 0 in air and lung.
+        level_weight: each cell's part in `level_hu`. Other cells count where flat tissue is lacking.
         spectrum: the share of the variance in each band of `BAND_CENTRES`.
         correlation_along_z: the noise's correlation one and two slices apart; zero for far slices.
         step_mm: the distance between neighbouring slices; zero if there are none.
@@ -38,7 +39,8 @@ class NoiseField:
     sigma_hu: Tensor
     direction: Tensor
     flatness: Tensor
-    tissue_weight: Tensor
+    flat_tissue: Tensor
+    level_weight: Tensor
     spectrum: Tensor
     correlation_along_z: Tensor
     step_mm: float
@@ -47,7 +49,7 @@ class NoiseField:
     @property
     def level_hu(self) -> float:
         """The typical noise in flat tissue; 0 for an image without noise."""
-        return float((self.sigma_hu * self.tissue_weight).sum() / self.tissue_weight.sum().clamp(min=1e-9))
+        return float((self.sigma_hu * self.level_weight).sum() / self.level_weight.sum().clamp(min=1e-9))
 
     @property
     def pixel_correlation(self) -> float:

@@ -12,6 +12,7 @@ _LONGEST_TONGUE_PX = 64
 _AIR_HU = -999.5
 _METAL_HU = 2900.0
 _FEWEST_CLIPPED = 8
+_NEAR_LIMIT_HU = 30.0
 
 
 class Clipping(NamedTuple):
@@ -27,12 +28,25 @@ class Clipping(NamedTuple):
         if not values.size:
             return cls()
         lowest, highest = (
-            float(end)
-            if np.count_nonzero(values == end) > _FEWEST_CLIPPED + 4 * _rivals(values, end)
-            else limit
+            float(end) if _piles_up(values, end) else limit
             for end, limit in ((values.min(), -np.inf), (values.max(), np.inf))
         )
         return cls(lowest if lowest > _AIR_HU or highest < _METAL_HU else -np.inf, highest)
+
+    def put_back(self, masked: Tensor, hu: Tensor) -> Tensor:
+        """`masked` with the clipped pixels of `hu`. They hold no noise, but show where edges lead."""
+        for limit in filter(np.isfinite, self):
+            masked = masked.masked_fill(hu == limit, limit)
+        return masked
+
+
+def _piles_up(values: np.ndarray, end: float) -> bool:
+    """Whether far more pixels have this value than the next, which is near. A fill may be far from all."""
+    at_end = np.count_nonzero(values == end)
+    if at_end <= _FEWEST_CLIPPED:
+        return False
+    near = np.count_nonzero(np.abs(values - end) < _NEAR_LIMIT_HU) - at_end
+    return bool(near > 0 and at_end > _FEWEST_CLIPPED + 4 * _rivals(values, end))
 
 
 def find_fills(hu: np.ndarray, clipping: Clipping | None = None) -> np.ndarray:
@@ -52,8 +66,9 @@ def find_fills(hu: np.ndarray, clipping: Clipping | None = None) -> np.ndarray:
 
 def without_fills(hu: Tensor, clipping: Clipping | None = None) -> Tensor:
     """`hu` with NaN wherever `find_fills` finds no measurement."""
-    found = find_fills(hu.numpy(force=True), clipping)
-    return hu.masked_fill(torch.from_numpy(found).to(hu.device), np.nan) if found.any() else hu
+    values = hu.numpy(force=True)
+    found = find_fills(values, clipping)
+    return torch.from_numpy(np.where(found, np.nan, values)).to(hu.device) if found.any() else hu
 
 
 def _fill_values(hu: np.ndarray) -> list[float]:

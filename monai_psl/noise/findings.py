@@ -7,7 +7,7 @@ from torch import Tensor
 
 from monai_psl.noise.chance import Chance
 
-_PIXELS_FOR_EACH_LESION = 800
+_PIXELS_FOR_EACH_LESION = 1100
 _PIXELS_FOR_EACH_SPECK = 3500
 
 
@@ -19,7 +19,7 @@ def lesions(hu: Tensor, sigma_hu: float, pixel_mm: float, step_mm: float, chance
     result = np.zeros((2, *hu.shape), np.float32)
     depth_mm = step_mm * np.arange(len(hu))[:, None, None]
     thickness_mm = step_mm * chance.uniform(0.7, 1.5)
-    count = hu[0].numel() / _PIXELS_FOR_EACH_LESION * (1 + len(hu) * step_mm / 8) * chance.uniform(0.15, 1)
+    count = hu[0].numel() / _PIXELS_FOR_EACH_LESION * (1 + len(hu) * step_mm / 8)
     for _ in range(round(count)):
         radius_px = chance.log_uniform(1.8, 8)
         window, distance_px = _around(hu, radius_px + 3, chance)
@@ -30,7 +30,7 @@ def lesions(hu: Tensor, sigma_hu: float, pixel_mm: float, step_mm: float, chance
         offset_px = (depth_mm - centre_mm + thickness_mm * np.array([[-0.33], [0], [0.33]])) / pixel_mm
         section_px = np.sqrt(np.maximum(radius_px**2 - offset_px**2, 0))[..., None]
         shape = ndtr((section_px - distance_px) / chance.uniform(0.6, 1.2)) * np.minimum(section_px, 1)
-        contrast_hu = sigma_hu * chance.log_uniform(0.5, 2.4) * (2.7 / radius_px) ** 0.6 * chance.sign()
+        contrast_hu = sigma_hu * chance.log_uniform(0.55, 1.9) * (2.7 / radius_px) ** 0.6 * chance.sign()
         result[(0, ..., *window)] += contrast_hu * shape.mean(1)
         result[(1, ..., *window)] += shape.mean(1)
     return torch.from_numpy(result)

@@ -70,8 +70,10 @@ def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | No
     flatness = candidates * (1 - rise(coarseness / low_end(coarseness, candidates), 2.5, 7.0))
     spectrum = fit_spectrum(cells, transform, flatness / fine_power)
     # In masked lungs, a small limb or large pixels, even those cells are full of anatomy.
-    textured = _textured(cells, transform, body, positions_mm).maximum(1.0 * ~is_tissue)
-    none_flat = rise((flatness * textured * is_body).sum() / flatness.sum().clamp(min=1e-12), 0.2, 0.4)
+    textured = _textured(cells, transform, body, positions_mm)
+    lacks_tissue = 1 - rise((flatness * is_tissue * (1 - textured)).sum(), 3, 10)
+    doubtful = flatness * is_body * torch.where(is_tissue, textured, lacks_tissue)
+    none_flat = rise(doubtful.sum() / flatness.sum().clamp(min=1e-12), 0.2, 0.4)
     if none_flat > 0:
         quietness = (low_end(fine_power, body) / fine_power).clamp(max=1)
         quietest = fit_spectrum(cells, transform, body * quietness**3 / fine_power)
@@ -117,7 +119,8 @@ def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | No
         sigma_hu=local[:, 0],
         direction=local[:, 1:] / _DIRECTION_RESPONSE,
         flatness=flatness,
-        tissue_weight=weight,
+        flat_tissue=flatness * is_tissue,
+        level_weight=weight,
         spectrum=spectrum,
         correlation_along_z=along_z,
         step_mm=neighbour_step_mm(positions_mm),
@@ -166,7 +169,7 @@ def _correlation_along_z(cells: Cells, whitening: Tensor, weight: Tensor, positi
         first = (indices[:, 2 + lag] != indices[:, 2]).nonzero()[:, 0]
         if len(first) == 0:
             continue
-        first = first[:: max(1, len(first) // 6)].to(weight.device)
+        first = first[:: max(1, len(first) // 3)].to(weight.device)
         one, other = cells.coefficients[first], cells.coefficients[first + lag]
         both = (weight[first] * weight[first + lag]).sqrt()
         cross = (both * ((one * other) @ whitening.repeat(2))).sum()

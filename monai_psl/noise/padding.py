@@ -1,6 +1,5 @@
 """Standing in for pixels that hold no measurement."""
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,9 +13,10 @@ def fill_padding(slices: Tensor) -> tuple[Tensor, Tensor | None]:
     """
     if not slices.sum().isnan():
         return slices, None
-    valid = slices == slices
-    means = _local_means(slices.nan_to_num(0.0)[:, None], valid[:, None].float())
-    return torch.where(valid, slices, means[:, 0]), valid
+    # Arithmetic is several times as fast as `where`.
+    known, values = (slices * 0 + 1).nan_to_num_(0.0), slices.nan_to_num(0.0)
+    means = _local_means(values[:, None], known[:, None])[:, 0]
+    return values.addcmul_(means, 1 - known), known.bool()
 
 
 def _local_means(sums: Tensor, known: Tensor) -> Tensor:
