@@ -1,11 +1,10 @@
-"""From a network's estimate to the output: how much of the residual is taken away."""
-
-import math
+"""The output of a model that sets `keep_low_frequencies_mm` or `max_texture_hu`, as all in format 1 do."""
 
 import torch
 from torch import Tensor
 
 from monai_psl.noise import NoiseField, sigma_map
+from monai_psl.noise.blur import gaussian_blur
 
 _LOWEST_HU = -1024.0
 # Streaks put much noise at low frequencies. From this anisotropy up, less of those is given back.
@@ -41,7 +40,7 @@ class Blend:
             valid = torch.ones_like(source[:1])
         elif torch.equal(valid[1:], valid[:-1]):
             valid = valid[:1]
-        self.weights = _gaussian_blur(valid.float(), self.sigma_px).clamp_(min=1e-6).expand_as(source)
+        self.weights = gaussian_blur(valid.float(), self.sigma_px).clamp_(min=1e-6).expand_as(source)
 
     def __call__(self, estimate: Tensor, slices: slice) -> Tensor:
         source = self.source[slices]
@@ -53,7 +52,7 @@ class Blend:
             size = source.shape[1], source.shape[2]
             sigma_hu = sigma_map(self.noise.sigma_hu[slices, None], size)[:, 0].clamp(min=1e-3)
         if self.sigma_px[0] > 0:
-            low = _gaussian_blur(residual, self.sigma_px).div_(self.weights[slices])
+            low = gaussian_blur(residual, self.sigma_px).div_(self.weights[slices])
             if sigma_hu is not None:
                 # Clipping raises the mean of very noisy air, so that mean is not one to keep.
                 low *= (estimate - _LOWEST_HU).div_(sigma_hu).sub_(0.3).clamp_(0, 1)
@@ -61,18 +60,3 @@ class Blend:
         if sigma_hu is None or self.max_texture_hu is None:
             return torch.sub(source, residual, alpha=self.strength)
         return source - residual.mul_((1 - self.max_texture_hu / sigma_hu).clamp_(min=self.strength))
-
-
-def _gaussian_blur(images: Tensor, sigma_px: tuple[float, float]) -> Tensor:
-    """An unnormalised Gaussian over the last two axes, with zeros beyond the edge.
-
-    Shifted sums are several times as fast as PyTorch's convolution of a single channel.
-    """
-    for axis, sigma in zip((-2, -1), sigma_px, strict=True):
-        size, blurred = images.shape[axis], images.clone()
-        for shift in range(1, min(math.ceil(3 * sigma), size - 1) + 1):
-            weight = math.exp(-0.5 * (shift / sigma) ** 2)
-            blurred.narrow(axis, shift, size - shift).add_(images.narrow(axis, 0, size - shift), alpha=weight)
-            blurred.narrow(axis, 0, size - shift).add_(images.narrow(axis, shift, size - shift), alpha=weight)
-        images = blurred
-    return images

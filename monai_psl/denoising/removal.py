@@ -5,8 +5,10 @@ residual that spares faint lesions, and its last part turns to the full one. The
 measured in the slab's flattest tissue.
 """
 
+import functools
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,10 +18,12 @@ from monai_psl.noise import CELL_PX, NoiseField
 from monai_psl.noise.weighting import low_end
 
 _DEPTHS = torch.linspace(0, 1, 101)
-_SPARING_UP_TO = 0.7
+_SPARING_UP_TO = 0.65
 _CELLS_IN_A_SLICE = 160
 # The covariance of the noise, the sparing residual and the full one, for a slab with no flat tissue.
-_USUAL_COVARIANCE = torch.tensor([[1.0, 0.86, 0.93], [0.86, 0.82, 0.84], [0.93, 0.84, 0.9]])
+_USUAL_COVARIANCE = torch.tensor([[1.0, 0.86, 0.91], [0.86, 0.78, 0.8], [0.91, 0.8, 0.86]])
+_REMOVED_OF_TRENDS = (1.0, 0.15, 0.35)
+_FLAT_WITHIN = 1.6
 _USUAL_WORTH_CELLS, _SLAB_WORTH_CELLS = 0.5, 10.0
 
 
@@ -28,13 +32,12 @@ class Removal(NamedTuple):
 
     Attributes:
         depth: for each slice, ``[slices, 1, 1]``; or for each pixel.
-        before_hu, after_hu: the noise in each slice's flat tissue.
+        noise_hu: in each slice's flat tissue, before and after: ``[2, slices]``.
         is_short: whether the level is out of the network's reach.
     """
 
     depth: Tensor
-    before_hu: Tensor
-    after_hu: Tensor
+    noise_hu: np.ndarray
     is_short: bool = False
 
 
@@ -50,7 +53,9 @@ def solve(level: Level, source: Tensor, sparing: Tensor, full: Tensor, noise: No
     before_hu = _in_flat_tissue(sigma_hu, noise)
     if level.strength is not None:
         left = _left(covariance, source.new_tensor([[1, 0, -level.strength]]))[:, 0]
-        return Removal(source.new_full((len(source), 1, 1), level.strength), before_hu, before_hu * left)
+        return Removal(
+            source.new_full((len(source), 1, 1), level.strength), _stacked(before_hu, before_hu * left)
+        )
 
     depths = _DEPTHS.to(source)
     on_sparing, on_full = _shares(depths)
@@ -60,14 +65,18 @@ def solve(level: Level, source: Tensor, sparing: Tensor, full: Tensor, noise: No
     if level.dose_gain is not None:
         wanted = source.new_full((len(source), 1, 1), level.dose_gain**-0.5)
     else:
-        wanted = (level.noise_hu / sigma_hu.clamp(min=1e-6)).clamp(max=1)
+        wanted = ((level.noise_hu or 0) / sigma_hu.clamp(min=1e-6)).clamp(max=1)
     reached = wanted.maximum(left[:, -1, None, None])
     depth = _first_at(left, reached.flatten(1)).view_as(wanted)
     if level.dose_gain is None:
         depth = functional.interpolate(depth[:, None], scale_factor=CELL_PX, mode="bilinear")[:, 0]
     after_hu = _in_flat_tissue(sigma_hu * reached, noise)
     is_short = bool(after_hu.sum() > 1.1 * _in_flat_tissue(sigma_hu * wanted, noise).sum())
-    return Removal(depth[:, : source.shape[1], : source.shape[2]], before_hu, after_hu, is_short)
+    return Removal(depth[:, : source.shape[1], : source.shape[2]], _stacked(before_hu, after_hu), is_short)
+
+
+def _stacked(*rows: Tensor) -> np.ndarray:
+    return torch.stack(rows).numpy(force=True).astype(float)
 
 
 def _shares(depth: Tensor) -> tuple[Tensor, Tensor]:
@@ -88,7 +97,7 @@ def _first_at(falling: Tensor, values: Tensor) -> Tensor:
 
 
 def _in_flat_tissue(values: Tensor, noise: NoiseField) -> Tensor:
-    weight = noise.tissue_weight + 1e-6 * noise.tissue_weight.mean(0) + 1e-12
+    weight = noise.level_weight + 1e-6 * noise.level_weight.mean(0) + 1e-12
     return (values * weight).sum((1, 2)) / weight.sum((1, 2))
 
 
@@ -100,9 +109,7 @@ def _flat_tissue_covariance(
     rows, columns = (size // CELL_PX for size in source.shape[1:])
     if not rows * columns:
         return usual.expand(len(source), 3, 3), usual[0, 0]
-    weight, sigma_hu = (
-        each[:, :rows, :columns].flatten(1) for each in (noise.tissue_weight * noise.flatness, noise.sigma_hu)
-    )
+    weight, sigma_hu = (each[:, :rows, :columns].flatten(1) for each in (noise.flat_tissue, noise.sigma_hu))
     weight, chosen = weight.topk(min(_CELLS_IN_A_SLICE, rows * columns))
     place = torch.arange(len(source), device=source.device)[:, None], chosen // columns, chosen % columns
     cells = torch.stack(
@@ -115,13 +122,24 @@ def _flat_tissue_covariance(
     cells[:, :, 1:] += 0 * cells[:, :, :1]  # padding counts in none of the three
     cells = (cells - cells.nanmean(3, keepdim=True)).nan_to_num_(0.0)
     cells /= CELL_PX * sigma_hu.gather(1, chosen).clamp(min=1e-3)[..., None, None]
-    covariances = cells @ cells.transpose(2, 3)
+    trends = cells @ _quadratic_trends(source.device)
+    covariances = cells @ cells.transpose(2, 3) - trends @ trends.transpose(2, 3)
 
     # What the estimate still shows in a cell is noise, or else anatomy. The cells that show least are flat.
     shown = (covariances[..., 0, 0] - 2 * covariances[..., 0, 2] + covariances[..., 2, 2]).clamp(min=1e-4)
     shown = shown / covariances[..., 0, 0].clamp(min=1e-4)
-    weight = weight * (low_end(shown, weight, share=1 / 4) / shown).clamp(max=1) ** 3
+    weight = weight * (_FLAT_WITHIN * low_end(shown, weight, share=1 / 4) / shown).clamp(max=1) ** 4
+    # A trend is mostly anatomy. The little of it that is noise is taken from the spectrum.
+    in_trend = source.new_tensor(_REMOVED_OF_TRENDS)
+    covariances += (0.015 + 0.3 * noise.spectrum[0].clamp(max=0.15)) * torch.outer(in_trend, in_trend)
     sums, counts = (covariances * weight[..., None, None]).sum(1), weight.sum(1)[:, None, None]
     slab = (sums.sum(0) + _USUAL_WORTH_CELLS * usual) / (counts.sum() + _USUAL_WORTH_CELLS)
     covariance = (sums + _SLAB_WORTH_CELLS * slab) / (counts + _SLAB_WORTH_CELLS)
     return covariance, slab[0, 0].sqrt().clamp(0.8, 1.1)
+
+
+@functools.cache
+def _quadratic_trends(device: torch.device) -> Tensor:
+    """An orthonormal basis of them over a cell: [pixels, 6]."""
+    y, x = torch.cartesian_prod(*[torch.linspace(-1, 1, CELL_PX)] * 2).T
+    return torch.linalg.qr(torch.stack([x**0, x, y, x * x, x * y, y * y], 1)).Q.to(device)

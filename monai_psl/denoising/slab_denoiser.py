@@ -1,6 +1,6 @@
 """One slab: measure its noise, run the network, and remove as much as the level asks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from monai_psl.denoising.device import autocast
 from monai_psl.denoising.levels import Level
 from monai_psl.denoising.removal import Removal, removed_at, solve
 from monai_psl.denoising.slabs import Slab
+from monai_psl.denoising.sparing import even_out, in_pixels, spare_drowned_lesions
 from monai_psl.denoising.survey import Survey
 from monai_psl.errors import ScanError
 from monai_psl.models import ModelSpec
@@ -21,8 +22,7 @@ from monai_psl.noise.grain import resample, shrink
 from monai_psl.noise.padding import fill_padding
 
 _CPU_BATCH_PIXELS = 512 * 512  # as much as stays in the cache
-# A width in mm is meant for the pixels of clinical CT. On far larger ones it would give all the noise back.
-_USUAL_PIXEL_MM = (0.3, 1.2)
+_EMPTY_SHARE = 0.01  # of a slab's pixels; with fewer known, a mask has emptied it
 
 
 @dataclass(frozen=True)
@@ -59,54 +59,50 @@ class SlabDenoiser:
     @torch.no_grad()
     def __call__(self, slab: Slab, held: np.ndarray) -> DenoisedSlab:
         """`held` has the pixels of the slab's reach."""
-        own, known, noise = slab.own(self.network.context), torch.from_numpy(held), None
+        own, survey = slab.own(self.network.context), self.survey or Survey()
+        known = shown = torch.from_numpy(held)
         if self.survey is not None and self.spec.domain == "hu":
-            known = without_fills(known, self.survey.clipping)
-        known = seen = known.to(self.device)
+            known = without_fills(known, survey.clipping)
+            shown = survey.clipping.put_back(known, shown)
+        known, shown = known[own].to(self.device), shown.to(self.device)
+        measured, noise = known, None
+        if survey.shrink_factor > 1:
+            measured, shown = shrink(known, survey.shrink_factor), shrink(shown, survey.shrink_factor)
         if self.survey is not None:
-            if self.survey.shrink_factor > 1:
-                seen = shrink(known, self.survey.shrink_factor)
-            noise = measure_noise(seen[own], slab.positions_mm(0), whole_scan=self.survey.noise)
-        level_hu = np.full(len(slab.slices), np.nan if noise is None else noise.level_hu)
-        unchanged = DenoisedSlab(
-            held[own], 0 * held[own] if self.uncertainty else None, noise, level_hu, level_hu
-        )
-        if noise is not None and noise.level_hu == 0:
-            is_empty = known[own].isnan().float().mean() > 0.99
-            warning = "no noise was found in some or all slices, so they are unchanged"
-            return unchanged if is_empty else replace(unchanged, warnings=(warning,))
-        if self.level.strength == 0 and not self.uncertainty:
-            return unchanged
+            noise = measure_noise(measured, slab.positions_mm(0), whole_scan=survey.noise)
+        if (noise is not None and noise.level_hu == 0) or (self.level.strength == 0 and not self.uncertainty):
+            return self._unchanged(held[own], known, noise)
 
-        filled, valid = fill_padding(seen)
-        prediction = self._predict(filled, slab, noise)
-        full = filled[own] - prediction[:, 0]
-        sparing = self._sparing(filled[own], None if valid is None else valid[own], prediction, slab, noise)
-        strength = self.level.strength
-        if strength is not None:
-            sparing = full = (
-                sparing if self.spec.keep_low_frequencies_mm or self.spec.max_texture_hu else full
-            )
-        if noise is None:
-            removal = Removal(full.new_tensor(strength), *[torch.from_numpy(level_hu)] * 2)
+        filled, valid = fill_padding(shown)
+        source, prediction = filled[own], self._predict(filled, valid, slab, noise)
+        sparing, full = self._residuals(source, measured, prediction, slab, noise)
+        removal = None if noise is None else solve(self.level, measured, sparing, full, noise)
+        if removal is None or self.level.strength is not None:
+            removed = full.mul_(self.level.strength or 0)
         else:
-            removal = solve(self.level, seen[own], sparing, full, noise)
-        removed = removed_at(removal.depth, sparing, full) if strength is None else strength * full
+            removed = removed_at(removal.depth, sparing, full)
         error = None
         if self.uncertainty:
-            error = (prediction[:, 1] + (filled[own] - removed - prediction[:, 0]).square()).sqrt()
-            error = _on_grid_of(known[own], error).abs().numpy(force=True) + 0 * held[own]
+            error_hu = (prediction[:, 1] + (source - removed - prediction[:, 0]).square()).sqrt()
+            error = np.abs(_on_grid_of(known, error_hu)) + 0 * held[own]
+        image = self._within_window(held[own] - _on_grid_of(known, removed), held[own])
+        before_hu, after_hu = np.full((2, len(image)), np.nan) if removal is None else removal.noise_hu
+        return DenoisedSlab(image, error, noise, before_hu, after_hu, self._warnings(noise, removal))
+
+    def _unchanged(self, source: np.ndarray, known: Tensor, noise: NoiseField | None) -> DenoisedSlab:
+        level_hu = np.full(len(source), np.nan if noise is None else noise.level_hu)
+        is_missed = level_hu[0] == 0 and known.isfinite().float().mean() > _EMPTY_SHARE
+        warnings = ("no noise was found in some or all slices, so they are unchanged",) if is_missed else ()
         return DenoisedSlab(
-            self._within_window(held[own] - _on_grid_of(known[own], removed).numpy(force=True), held[own]),
-            error,
-            noise,
-            removal.before_hu.numpy(force=True).astype(float),
-            removal.after_hu.numpy(force=True).astype(float),
-            self._warnings(noise, removal),
+            source, 0 * source if self.uncertainty else None, noise, level_hu, level_hu, warnings
         )
 
-    def _predict(self, filled: Tensor, slab: Slab, noise: NoiseField | None) -> Tensor:
+    def _predict(self, filled: Tensor, valid: Tensor | None, slab: Slab, noise: NoiseField | None) -> Tensor:
         neighbours = slab.neighbours(self.network.context).to(self.device)
+        if valid is not None:  # a slice that a mask has emptied is no neighbour
+            neighbours = neighbours.where(
+                valid.flatten(1).any(1)[neighbours], neighbours[:, self.network.context, None]
+            )
         if (neighbours == neighbours[:, :1]).all():
             neighbours = neighbours[:, :1]
         maps = None if noise is None else noise.maps()
@@ -129,26 +125,29 @@ class SlabDenoiser:
             )
         return prediction
 
-    def _sparing(
-        self, source: Tensor, valid: Tensor | None, prediction: Tensor, slab: Slab, noise: NoiseField | None
-    ) -> Tensor:
-        """The residual that spares faint lesions: the network's own, or else one without low frequencies."""
-        estimate = prediction[:, 2 if self.network.keeps_lesions else 0]
-        width_mm, strength = self.spec.keep_low_frequencies_mm, self.level.strength or 1.0
-        if not (width_mm or self.spec.max_texture_hu):
-            return source - estimate
-        row_mm, column_mm = np.clip(
-            np.array(slab.scan.pixel_mm) * slab.scan.shape[1] / source.shape[1], *_USUAL_PIXEL_MM
-        )
-        blend = Blend(
-            source,
-            valid,
-            noise if self.network.needs_noise else None,
-            strength=strength,
-            sigma_px=(width_mm / row_mm, width_mm / column_mm),
-            max_texture_hu=self.spec.max_texture_hu,
-        )
-        return (source - blend(estimate, slice(None))) / strength
+    def _residuals(
+        self, source: Tensor, measured: Tensor, prediction: Tensor, slab: Slab, noise: NoiseField | None
+    ) -> tuple[Tensor, Tensor]:
+        """The residual that spares faint lesions, and the one that a strength of 1 removes."""
+        spec, strength, full = self.spec, self.level.strength, source - prediction[:, 0]
+        row_mm, column_mm = (each * slab.scan.shape[1] / source.shape[1] for each in slab.scan.pixel_mm)
+        if spec.keep_low_frequencies_mm or spec.max_texture_hu:
+            blend = Blend(
+                source,
+                measured.isfinite() if measured.sum().isnan() else None,
+                noise if self.network.needs_noise else None,
+                strength=strength or 1.0,
+                sigma_px=in_pixels(spec.keep_low_frequencies_mm, (row_mm, column_mm)),
+                max_texture_hu=spec.max_texture_hu,
+            )
+            sparing = (source - blend(prediction[:, 0], slice(None))) / blend.strength
+            return sparing, full if strength is None else sparing
+        if noise is None or strength is not None:
+            return full, full
+        sparing = full.clone()
+        if self.network.keeps_lesions:
+            sparing = even_out(source - prediction[:, 2], prediction[:, 1], noise)
+        return spare_drowned_lesions(sparing, noise, (row_mm, column_mm)), full
 
     def _within_window(self, image: np.ndarray, source: np.ndarray) -> np.ndarray:
         lowest_hu, highest_hu = self.survey.clipping if self.survey else (-np.inf, np.inf)
@@ -158,22 +157,22 @@ class SlabDenoiser:
             np.minimum(image, np.maximum(source, highest_hu), out=image)
         return image
 
-    def _warnings(self, noise: NoiseField | None, removal: Removal) -> tuple[str, ...]:
+    def _warnings(self, noise: NoiseField | None, removal: Removal | None) -> tuple[str, ...]:
         limit, method, warnings = self.spec.max_pixel_correlation, self.spec.method, []
         if noise is not None and limit is not None and noise.pixel_correlation > limit:
             warnings.append(
                 f"the noise is too correlated for {method} (over {limit} between adjacent pixels), "
                 "so little of it is removed; cpsl is made for such noise"
             )
-        elif removal.is_short:
+        elif removal is not None and removal.is_short:
             warnings.append(
                 f"{method} cannot reach {self.level} in some or all slices, and removed what it can"
             )
         return tuple(warnings)
 
 
-def _on_grid_of(known: Tensor, values: Tensor) -> Tensor:
+def _on_grid_of(known: Tensor, values: Tensor) -> np.ndarray:
     """`values` at the size of `known`, and 0 where that holds no measurement."""
     if values.shape != known.shape:
         values = resample(values, (known.shape[1], known.shape[2]))
-    return values.masked_fill_(known.isnan(), 0.0) if known.sum().isnan() else values
+    return values.add_(known, alpha=0).nan_to_num_(0.0).numpy(force=True)

@@ -1,0 +1,56 @@
+"""The residual that spares faint lesions, from which dose gains and noise levels start."""
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional
+
+from monai_psl.noise import CELL_PX, NoiseField
+from monai_psl.noise.blur import gaussian_blur
+
+# Widths in mm are meant for the pixels of clinical CT. On far larger ones they would spare all the noise.
+_USUAL_PIXEL_MM = (0.3, 1.2)
+_USUALLY_SURE = 0.87  # the share of the noise's variance that the network removes from flat tissue
+_MOST_GAIN = 1.5
+_BLOCK_PX = 4
+_SPARED_MM = 1.7
+# The coarse noise, in HU mm, from which a 6 mm lesion of 20 HU begins to drown, and at which it has.
+_DROWNING = (7.5, 14.0)
+
+
+def in_pixels(width_mm: float, pixel_mm: tuple[float, float]) -> tuple[float, float]:
+    along_rows, along_columns = width_mm / np.clip(pixel_mm, *_USUAL_PIXEL_MM)
+    return float(along_rows), float(along_columns)
+
+
+def even_out(residual: Tensor, error_variance: Tensor, noise: NoiseField) -> Tensor:
+    """Among anatomy a network is less sure, and leaves more noise than in flat tissue. Remove more there."""
+    blocks = functional.avg_pool2d(error_variance[:, None], _BLOCK_PX, ceil_mode=True)
+    sigma_hu = functional.interpolate(
+        noise.sigma_hu[:, None], scale_factor=CELL_PX // _BLOCK_PX, mode="bilinear"
+    )
+    sure = (1 - blocks / sigma_hu[..., : blocks.shape[2], : blocks.shape[3]].square().clamp(min=1e-6)).clamp(
+        min=0.1
+    )
+    surest = functional.max_pool2d(sure, CELL_PX // _BLOCK_PX, ceil_mode=True)[:, 0]
+    in_flat_tissue = ((surest * noise.flat_tissue).sum() + _USUALLY_SURE) / (noise.flat_tissue.sum() + 1)
+    # The noise that is left depends on the residual's square.
+    gain = (in_flat_tissue / sure).square().clamp(1, _MOST_GAIN)
+    gain = functional.interpolate(gain, scale_factor=_BLOCK_PX, mode="bilinear")
+    return residual.mul_(gain[:, 0, : residual.shape[1], : residual.shape[2]])
+
+
+def spare_drowned_lesions(residual: Tensor, noise: NoiseField, pixel_mm: tuple[float, float]) -> Tensor:
+    """Leave out the residual's lowest frequencies, as far as the noise there could hide a faint lesion.
+
+    No network can tell such a lesion from noise, so it is kept only by keeping both.
+    """
+    sigma_px = in_pixels(_SPARED_MM, pixel_mm)
+    coarse_noise = noise.level_hu * float(noise.spectrum[:2].sum().sqrt()) * _SPARED_MM / np.mean(sigma_px)
+    if not (share := float(np.interp(coarse_noise, _DROWNING, (0, 1)))):
+        return residual
+    halved = functional.avg_pool2d(residual[:, None], 2, ceil_mode=True)
+    # Halving and enlarging blur by one pixel themselves.
+    row_px, column_px = (max(each**2 - 1, 0.5) ** 0.5 / 2 for each in sigma_px)
+    low = gaussian_blur(halved, (row_px, column_px)) / gaussian_blur(halved[:1] * 0 + 1, (row_px, column_px))
+    low = functional.interpolate(low, scale_factor=2, mode="bilinear")
+    return residual.sub_(low[:, 0, : residual.shape[1], : residual.shape[2]], alpha=share)
