@@ -39,7 +39,7 @@ def draw_findings(image: Tensor, noise: Tensor, seed: int) -> tuple[Tensor, Tens
 def findings_weights(weight: Tensor, in_lesion: Tensor, in_speck: Tensor) -> tuple[Tensor, Tensor]:
     """Each pixel's weight in the estimate of lowest error, and in the one that keeps lesions."""
     in_lesion, in_speck = in_lesion.clamp(max=1), in_speck.clamp(max=1)
-    return weight * (1 + 2 * in_speck - 0.6 * in_lesion), weight * (1 + 25 * in_speck + 16 * in_lesion)
+    return weight * (1 + 2 * in_speck - 0.6 * in_lesion), weight * (0.6 + 25 * in_speck + 24 * in_lesion)
 
 
 def weighted_label(label: Tensor, places: Tensor) -> Tensor:

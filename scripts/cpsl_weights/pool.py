@@ -1,53 +1,66 @@
-"""A ring of stacks on the device, from which batches are cut without leaving it."""
+"""A ring of stacks, from which batches of patches are cut."""
+
+from collections import deque
 
 import torch
-from stacks import SLICES, Stack
+from anatomy import SIZE_PX, SLICES
+from stacks import Stack
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.noise import CELL_PX, MAP_CHANNELS, sigma_map
-from monai_psl.noise.field import SIGMA
+from monai_psl.noise import CELL_PX, neighbour_indices, sigma_map
+from monai_psl.noise.chance import Chance
+from monai_psl.noise.field import DIRECTION, SIGMA, SLICE_CORRELATION, SLICE_STEP
 
-_CORNERS = 128
+_SINGLE_SLICE_SHARE = 0.45
+_END_SLICES = (0.3, 0.4)  # how often the last two are drawn, beside one that has all its neighbours
 
 
 class Pool:
-    def __init__(self, capacity: int, size_px: int, patch_px: int, device: torch.device) -> None:
+    def __init__(self, capacity: int, patch_px: int) -> None:
         self.patch_px = patch_px
-        cells = size_px // CELL_PX
-        self.clean, self.noisy = torch.zeros(2, capacity, SLICES, size_px, size_px, device=device)
-        self.maps = torch.zeros(capacity, SLICES, MAP_CHANNELS, cells, cells, device=device)
-        self.corners = torch.zeros(capacity, _CORNERS, dtype=torch.long, device=device)
-        self.filled = torch.zeros((), device=device)
-        self.added = 0
+        self.entries: deque[tuple[Stack, Tensor]] = deque(maxlen=capacity)
 
     def add(self, stack: Stack) -> None:
-        slot = self.added % len(self.clean)
-        self.clean[slot], self.noisy[slot], self.maps[slot] = stack.clean, stack.noisy, stack.maps
-        body = functional.avg_pool2d((stack.clean[:1] > -400).float(), CELL_PX)
-        chance = functional.avg_pool2d(body, self.patch_px // CELL_PX, stride=1).flatten() ** 1.5 + 0.01
-        self.corners[slot] = torch.multinomial(chance, _CORNERS, replacement=True)
-        self.added += 1
-        self.filled.fill_(min(self.added, len(self.clean)))
+        """Keep the stack, with how often each patch is to be drawn. Drop one with no measured noise."""
+        if stack.maps[:, SIGMA].min() > 0:
+            weight = functional.avg_pool2d(stack.weight[SLICES // 2, None], CELL_PX)
+            corners = functional.avg_pool2d(weight, self.patch_px // CELL_PX, stride=1).flatten() ** 1.5
+            stack.weight, stack.findings_weight = stack.weight.half(), stack.findings_weight.half()
+            self.entries.append((stack, corners))
 
-    def batch(self, size: int) -> dict[str, Tensor]:
-        """Image, noise maps and label, as `RecorruptedLoss` takes them."""
-        device = self.clean.device
-        draws = torch.rand(3, size, device=device) * 0.99999
-        stack, index = (draws[0] * self.filled).long(), (draws[1] * SLICES).long()
-        corner = self.corners[stack, (draws[2] * _CORNERS).long()]
-        across = (self.clean.shape[-1] - self.patch_px) // CELL_PX + 1
-        top, left = corner // across, corner % across
-
-        def patches(images: Tensor, side: int, step: int) -> Tensor:
-            return images.unfold(-2, side, step).unfold(-2, side, step)
-
-        image = patches(self.noisy, self.patch_px, CELL_PX)[stack, index, top, left][:, None]
-        clean = patches(self.clean, self.patch_px, CELL_PX)[stack, index, top, left]
-        maps = patches(self.maps, self.patch_px // CELL_PX, 1)[stack, index, :, top, left]
-        maps[:, SIGMA] *= torch.exp(0.06 * torch.randn(size, 1, 1, 1, device=device))
-        sigma_hu = sigma_map(maps, (self.patch_px, self.patch_px))[:, 0]
-        # Soft tissue is read in the narrowest window, so errors show most there.
-        weight = 0.05 + 0.25 * (clean > -950) + 0.7 * ((clean > -250) & (clean < 350))
-        label = torch.stack([clean, weight * (sigma_hu > 1), sigma_hu, torch.zeros_like(clean)], 1)
+    def batch(self, size: int, chance: Chance) -> dict[str, Tensor]:
+        image, maps, label = map(torch.stack, zip(*(self._patch(chance) for _ in range(size)), strict=True))
+        target, weight, findings_weight, target_variance = label.split(1, 1)
+        sigma_hu = sigma_map(maps, (self.patch_px, self.patch_px))
+        label = torch.cat([target, weight, sigma_hu, target_variance * sigma_hu.square(), findings_weight], 1)
+        # The measured level errs, so the network must also judge it for itself.
+        maps[:, SIGMA] *= torch.exp(0.07 * torch.randn(size, 1, 1, 1, generator=chance.generator))
         return {"image": image, "noise": maps, "label": label}
+
+    def _patch(self, chance: Chance) -> tuple[Tensor, Tensor, Tensor]:
+        stack, corners = self.entries[chance.integer(0, len(self.entries) - 1)]
+        cells = self.patch_px // CELL_PX
+        top, left = divmod(chance.pick(corners.numpy()), SIZE_PX // CELL_PX - cells + 1)
+        rows, columns = (slice(start * CELL_PX, start * CELL_PX + self.patch_px) for start in (top, left))
+        step_mm = float(stack.maps[0, SLICE_STEP, 0, 0])
+        single = step_mm == 0 or chance(_SINGLE_SLICE_SHARE)
+        shares = [*_END_SLICES, *[1] * (SLICES - 4), *_END_SLICES[::-1]]
+        index = chance.integer(0, SLICES - 1) if single else chance.pick(shares)
+        slices = [index] * 5 if single else neighbour_indices(step_mm * torch.arange(SLICES), 2)[index]
+        image = stack.noisy[:, rows, columns][slices]
+        maps = stack.maps[index, :, top : top + cells, left : left + cells].clone()
+        if single:
+            maps[SLICE_CORRELATION] = maps[SLICE_STEP] = 0
+        label = [
+            part[index, rows, columns].float() for part in (stack.target, stack.weight, stack.findings_weight)
+        ]
+        parts = [image, maps, torch.stack([*label, torch.full_like(label[0], stack.target_variance)])]
+
+        cosine, sine = maps[DIRECTION]
+        flips = [axis for axis in (1, 2) if chance(0.5)]
+        transposed = chance(0.5)
+        sine *= (-1) ** len(flips)
+        cosine *= (-1) ** transposed
+        image, maps, label = (part.flip(flips).transpose(1, 1 + transposed) for part in parts)
+        return image.flip(0) if chance(0.5) else image, maps, label

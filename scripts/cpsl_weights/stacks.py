@@ -1,177 +1,180 @@
-"""Random training stacks with known truth: open scans and phantoms, under a wide range of simulated noise."""
+"""Random training stacks: real and simulated anatomy, under the whole range of noise.
+
+A real scan y has noise of its own. Its stack's input is y plus simulated noise, and its target the
+network's estimate of the truth from y. The input adds nothing to y but noise, so the best prediction of
+that estimate is also the best prediction of the truth.
+"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from anatomy import SIZE_PX, SLICES, Anatomy, Volume, cut_from, phantom
+from noise_bank import NoiseBank
 from torch import Tensor
 from torch.nn import functional
 
-from monai_psl.denoising.padding import fill_padding
-from monai_psl.noise import Kernel, Scanner, make_phantom, measure_noise
+from monai_psl.noise import drawing_maps, findings, measure_noise
+from monai_psl.noise.chance import Chance
+from monai_psl.noise.draw import draw_slices, slice_mixing
+from monai_psl.noise.field import SIGMA
+from monai_psl.noise.fills import Clipping, without_fills
+from monai_psl.noise.padding import fill_padding
 from monai_psl.noise.phantom import Canvas
-from monai_psl.noise.scanner import reconstructed_noise
 from monai_psl.noise.spectrum import polar_frequencies
+from monai_psl.transforms.findings import findings_weights
 
-SLICES = 3
-SCAN_PX = 512
-STEP_MM = 8.0
-PHANTOM_SHARE = 0.25
-
-
-@dataclass
-class Volume:
-    hu: Tensor  # NaN for padding
-    pixel_mm: float
-    step_mm: float
-    noise_hu: float  # its own, which the simulated noise must swamp
+_OWN_NOISE_SHARE = 0.08
+_PHANTOM_SHARES = {"abdomen": 0.05, "chest": 0.025, "head": 0.045, "inserts": 0.03}
+# This much of a scan's residual stays in its target, in case it held fine anatomy.
+_RESIDUAL_KEPT = 0.15
+_FREQUENCY = polar_frequencies(SIZE_PX, SIZE_PX)[0]
+_AXIS = torch.linspace(-1, 1, SIZE_PX)
 
 
 @dataclass
 class Stack:
-    clean: Tensor
+    """Images are `[SLICES, SIZE_PX, SIZE_PX]`."""
+
     noisy: Tensor
+    target: Tensor
+    weight: Tensor  # of each pixel in the loss
+    findings_weight: Tensor  # the same for the estimate that keeps lesions
     maps: Tensor  # as measured on `noisy`, so that the network learns the measurement's faults
+    target_variance: float = 0.0  # of the target's own noise, over the input's
 
 
-class StackMaker:
-    """Stacks `size` pixels wide. Below `SCAN_PX` they show part of a body, and are much quicker to make."""
+def make_stack(volumes: list[Volume], bank: NoiseBank, chance: Chance) -> Stack:
+    if volumes[0].is_cleaned and chance(_OWN_NOISE_SHARE):
+        return _recorrupted(volumes[chance.pick([volume.share**0.3 for volume in volumes])], chance)
 
-    def __init__(self, volumes: list[Volume], size: int, seed: int) -> None:
-        self.volumes, self.size, self.device = volumes, size, volumes[0].hu.device
-        self.rng = np.random.default_rng(seed)
-        self.generator = torch.Generator(self.device).manual_seed(seed)
-        self.frequency = polar_frequencies(self.size, self.size)[0].to(self.device)
-        self.axis = torch.linspace(-1, 1, self.size, device=self.device)
+    anatomy, soft_noise_hu, is_real = _anatomy(volumes, chance)
+    scanned = bank.take(anatomy.hu, chance)
+    sharpness, mtf = scanned.sharpness, scanned.kernel.mtf(_FREQUENCY)
+    noise_hu = soft_noise_hu * 2.6**sharpness
+    # The open scans have been through a soft kernel already.
+    response = (
+        (mtf / _gaussian(0.5)).clamp(max=2) ** 0.5 if is_real else mtf * _gaussian(chance.uniform(0, 0.5))
+    )
+    clean, residual = _filtered(anatomy.hu, response), _filtered(anatomy.residual, response)
+    noise = _reconstructed(noise_hu * scanned.noise, anatomy, noise_hu, chance) + residual
+    clean, noise = clean + _RESIDUAL_KEPT * residual, noise - _RESIDUAL_KEPT * residual
 
-    def __call__(self) -> Stack:
-        sharpness = self.rng.uniform()
-        cutoff_per_px = 0.12 + 0.1 * sharpness if self._chance(0.1) else 0.24 + 0.34 * sharpness
-        noise_hu = (
-            self._log_uniform(*((3, 20), (14, 48), (14, 48), (14, 48), (35, 170))[self.rng.integers(5)])
-            * 3**sharpness
+    tissue = clean > -500
+    sigma_hu = float(noise[tissue].abs().median()) / 0.675 if tissue.any() else noise_hu
+    specks = lesions = torch.zeros(2, *clean.shape)
+    if chance(0.7):
+        specks = findings.specks(clean, sigma_hu, chance)
+    if has_lesions := chance(0.6):
+        lesions = findings.lesions(
+            clean, sigma_hu / 2.2**sharpness, anatomy.pixel_mm, anatomy.step_mm, chance
         )
-        volume = self._quiet_volume(noise_hu)
-        anatomy, pixel_mm = self._phantom() if volume is None else self._open_scan(volume)
-        boost = self.rng.uniform(0, 2 * sharpness) if self._chance(0.7) else 0.0
-        kernel = Kernel(cutoff_per_px / pixel_mm, boost, self.rng.uniform(2, 3 + 4 * sharpness))
-        mtf = kernel.mtf(self.frequency / pixel_mm)
-
-        canvas = Canvas(anatomy, pixel_mm, STEP_MM, self._log_uniform(0.6, 5), self.rng)
-        in_tissue = ((anatomy + 400) / 250).clamp(0, 1)
-        details = in_tissue * self._filtered(self._details(canvas), mtf * self._gaussian(0.4))
-        if volume is None:
-            clean = self._filtered(anatomy, mtf * self._gaussian(self.rng.uniform(0, 0.5)))
-        else:
-            # The open scans have been through a soft kernel already.
-            clean = self._filtered(
-                self._contrast(anatomy, canvas), (mtf / self._gaussian(0.5)).clamp(max=2) ** 0.6
-            )
-        clean = clean + details
-
-        noisy = clean + self._noise(anatomy, pixel_mm, noise_hu, kernel)
-        if self._chance(0.75):
-            noisy = noisy.clamp(min=-1024 if self._chance(0.7) else -1000)
-        measured = noisy
-        if self._chance(0.2):  # a round field of view, with padding or plain air around it
-            outside = torch.hypot(self.axis, self.axis[:, None]) > 1
-            measured = noisy.masked_fill(outside, math.nan if self._chance(0.6) else -1024)
-            noisy = fill_padding(measured)[0]
-            clean = torch.where(outside, noisy, clean)
-        return Stack(clean, noisy, measure_noise(measured).maps())
-
-    def _chance(self, probability: float) -> bool:
-        return bool(self.rng.uniform() < probability)
-
-    def _count(self, in_whole_scan: float) -> int:
-        return round(in_whole_scan * (self.size / SCAN_PX) ** 2)
-
-    def _log_uniform(self, low: float, high: float) -> float:
-        return math.exp(self.rng.uniform(math.log(low), math.log(high)))
-
-    def _gaussian(self, sigma_px: float) -> Tensor:
-        return torch.exp(-2 * (math.pi * sigma_px * self.frequency) ** 2)
-
-    def _filtered(self, image: Tensor, response: Tensor) -> Tensor:
-        return torch.fft.irfft2(torch.fft.rfft2(image) * response)
-
-    def _phantom(self) -> tuple[Tensor, float]:
-        region = self.rng.choice(["abdomen", "chest", "head"], p=[0.68, 0.17, 0.15])
-        pixel_mm = self.rng.uniform(0.35, 0.55) if region == "head" else self.rng.uniform(0.5, 1.0)
-        geometry = {"pixel_mm": pixel_mm, "step_mm": STEP_MM, "thickness_mm": self._log_uniform(0.6, 5)}
-        seed = int(self.rng.integers(1_000_000, 2**31))  # small seeds are left for tests and benchmarks
-        hu = make_phantom(SLICES, self.size, seed=seed, region=region, device=self.device, **geometry)
-        return hu, pixel_mm
-
-    def _quiet_volume(self, noise_hu: float) -> Volume | None:
-        """An open scan that is clean beside `noise_hu`, or None for a phantom."""
-        chances = np.array([len(one.hu) * (2.2 * one.noise_hu < noise_hu) for one in self.volumes])
-        if self._chance(PHANTOM_SHARE) or not chances.any():
-            return None
-        return self.volumes[self.rng.choice(len(chances), p=chances / chances.sum())]
-
-    def _open_scan(self, volume: Volume) -> tuple[Tensor, float]:
-        # The open scans have much lung and little abdomen, so slices with more tissue are preferred.
-        tissue = (volume.hu[:, ::8, ::8] > -300).sum((1, 2)).float() ** 2
-        hu = volume.hu[torch.multinomial(tissue, SLICES, generator=self.generator)].nan_to_num(-1000.0)
-        zoom = self._log_uniform(0.7, 1.45)
-        angle = (
-            self.rng.normal(0, 0.12) + math.pi * self.rng.integers(2)
-            if self._chance(0.6)
-            else self.rng.uniform(0, 7)
+    clean = clean + specks[0] + lesions[0]
+    noisy = clean + noise
+    if chance(0.8):
+        floor_hu = -1024 if chance(0.7) else -1000
+        noisy, clean = noisy.clamp(min=floor_hu), clean.clamp(min=floor_hu)
+    if chance(0.03):
+        low_hu, high_hu = (
+            (-1000, chance.uniform(0, 400))
+            if chance(0.4)
+            else (-chance.uniform(50, 200), chance.uniform(150, 300))
         )
-        rotation = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-        linear = rotation * self.rng.uniform(0.87, 1.15, 2) * [self.rng.choice([-1, 1]), 1] / zoom
-        shown = self.size / SCAN_PX
-        body = (hu[0] > -300).nonzero().flip(1).cpu().numpy() * 2 / SCAN_PX - 1
-        centre = (1 - shown**2) * self.rng.choice(body) + self.rng.normal(0, 0.06, 2)
-        theta = hu.new_tensor(np.c_[linear * shown, centre])[None]
-        grid = functional.affine_grid(theta, [1, SLICES, self.size, self.size], align_corners=False)
-        hu = functional.grid_sample(hu[None] + 1000, grid, "bicubic", align_corners=False)[0] - 1000
-        return hu, volume.pixel_mm * self.rng.uniform(0.9, 1.2) / zoom**0.5
+        noisy, clean = noisy.clamp(low_hu, high_hu), clean.clamp(low_hu, high_hu)
+    masked = _masked(noisy, anatomy, chance) if chance(0.15) else noisy
+    clipping = Clipping.find(masked.numpy())
+    masked = without_fills(masked, clipping)
+    maps = measure_noise(masked, anatomy.step_mm * np.arange(SLICES)).maps()
+    weight = _reading_weight(clean) * masked.isfinite()
+    first, second = findings_weights(weight, lesions[1], specks[1])
+    # The second estimate learns only from stacks with lesions, or it would learn to tell them from the rest.
+    return Stack(fill_padding(clipping.put_back(masked, noisy))[0], clean, first, has_lesions * second, maps)
 
-    def _contrast(self, hu: Tensor, canvas: Canvas) -> Tensor:
-        """The open scans are mostly unenhanced chests; other contrasts let them stand for other regions."""
-        if self._chance(0.12):  # lung vessels become vessels in fat
-            soft = (hu / 900).clamp(-1.1, 0) * self.rng.uniform(120, 260)
-            return soft + hu.clamp(min=0) * self.rng.uniform(0.3, 1) + self.rng.uniform(20, 120)
-        if self._chance(0.55):  # contrast agent
-            uptake = (self.rng.uniform(0, 0.7) + 0.35 * canvas.field(45)[0]).clamp(min=0)
-            return hu + uptake * self._filtered((hu + 70).clamp(0, 130), self._gaussian(0.6))
-        return hu + self.rng.normal(0, 10)
 
-    def _details(self, canvas: Canvas) -> Tensor:
-        """Faint lesions and vessels, so that the network expects them."""
-        details = canvas.lesions(self._count(self.rng.uniform(30, 300)), self.rng.uniform(15, 50))
-        if self._chance(0.5):
-            vessels = canvas.vessels(self.rng.uniform(12, 30), self.rng.uniform(0.8, 2.5))
-            details += self.rng.uniform(-30, 90) * vessels * canvas.blobs(50, 0)
-        details += canvas.lesions(self._count(80), self._log_uniform(40, 200))
-        return details
+def _anatomy(volumes: list[Volume], chance: Chance) -> tuple[Anatomy, float, bool]:
+    """Anatomy, the noise to add to it on a soft kernel, and whether it is real."""
+    noise_hu = chance.log_uniform(*((7, 17), (16, 52), (45, 170))[chance.pick([0.17, 0.66, 0.17])])
+    region = chance.pick([*_PHANTOM_SHARES.values(), 1 - sum(_PHANTOM_SHARES.values())])
+    # A scan's estimate is no truth beside noise much below its own, and a scan not yet cleaned even less.
+    least = 0.7 if volumes[0].is_cleaned else 2.0
+    shares = [one.share * (one.is_target and noise_hu > least * one.noise_hu) for one in volumes]
+    if region < len(_PHANTOM_SHARES) or not any(shares):
+        name = list(_PHANTOM_SHARES)[region % len(_PHANTOM_SHARES)]
+        noise_hu *= chance.log_uniform(0.1, 0.5) if name == "head" else chance.log_uniform(0.3, 1)
+        return phantom(name, chance), noise_hu, False
 
-    def _noise(self, anatomy: Tensor, pixel_mm: float, noise_hu: float, kernel: Kernel) -> Tensor:
-        if self._chance(0.03):
-            return noise_hu * torch.randn(anatomy.shape, generator=self.generator, device=self.device)
-        starved = self._chance(0.25)
-        water_per_mm = self.rng.uniform(0.022, 0.036) if starved else self.rng.uniform(0.012, 0.024)
-        if self.size < SCAN_PX:  # the part attenuates as a whole, oval body would
-            height = self.rng.uniform(0.3, 0.8) if starved else self.rng.uniform(0.6, 1.2)
-            water_per_mm *= (SCAN_PX / self.size) ** 0.5
-            oval = torch.hypot(self.axis, self.axis[:, None] / height)
-            anatomy = (anatomy + 1000) * (3.5 - 2.5 * oval).clamp(0, 1) - 1000
-        scanner = Scanner(
-            water_per_mm=water_per_mm,
-            bowtie=self.rng.uniform(0, 3),
-            modulation=0 if starved else self.rng.uniform(0, 0.7),
-            view_blur=self.rng.uniform(0, 0.28),
-        )
-        noise = reconstructed_noise(anatomy, pixel_mm, noise_hu, kernel, 0.0, scanner, self.generator)
-        if self._chance(0.12):  # iterative reconstruction leaves more of the low frequencies
-            kept = self.rng.uniform(0.3, 0.8)
-            noise = self._filtered(noise, kept + (1.3 - kept) * self._gaussian(self.rng.uniform(1, 2.5)))
-        if self._chance(0.05):  # a reformat is interpolated along one axis
-            axis = int(self.rng.integers(1, 3))
-            for _ in range(self.rng.integers(1, 6)):
-                noise = 0.55 * noise + 0.275 * (noise.roll(1, axis) + noise.roll(-1, axis))
-        return noise
+    anatomy = cut_from(volumes[chance.pick(shares)], chance)
+    hu, residual = anatomy.hu, anatomy.residual * min(1, noise_hu / (1.3 * anatomy.noise_hu))
+    if chance(0.13):
+        # Faint soft tissue beside bone and air at hundreds of times the noise, as in a head.
+        scale = chance.log_uniform(0.08, 0.4)
+        tissue = (hu - 40).clamp(-200, 200)
+        texture = 0.3 * residual * ((hu - 40 - tissue).abs() / 100).clamp(max=1) * (hu > -950)
+        hu, residual, noise_hu = hu - (1 - scale) * tissue + texture, scale * residual, scale * noise_hu
+    elif chance(0.3):  # another phase of contrast
+        canvas = Canvas(hu, anatomy.pixel_mm, anatomy.step_mm, anatomy.step_mm, chance.rng)
+        uptake = (chance.uniform(-0.5, 0.6) + 0.2 * canvas.field(45)[0]).clamp(min=-0.7)
+        hu = hu + uptake * (hu - 30).clamp(0, 250)
+    return replace(anatomy, hu=hu, residual=residual), noise_hu, True
+
+
+def _reconstructed(noise: Tensor, anatomy: Anatomy, noise_hu: float, chance: Chance) -> Tensor:
+    """Independent slices of back-projected noise, as other ways of reconstructing would leave them."""
+    overlapping = chance(0.8 if anatomy.step_mm < 0.9 else 0.3)
+    correlation = chance.uniform(0.35, 0.8) if overlapping else max(0, chance.uniform(-0.1, 0.35))
+    # On scanners it falls as a Gaussian of the distance, or faster.
+    by_lag = correlation ** torch.arange(1.0, SLICES) ** chance.uniform(1.9, 2.3)
+    noise = (slice_mixing(by_lag, SLICES) @ noise.flatten(1)).view_as(noise)
+    if chance(0.17):  # iterative reconstruction leaves more of the low frequencies, and more beside edges
+        kept = chance.uniform(0.25, 0.8)
+        noise = _filtered(noise, kept + (1.3 - kept) * _gaussian(chance.uniform(0.8, 2.5)))
+        edges = _filtered(_filtered(anatomy.hu, 1 - _gaussian(1.5)).abs(), _gaussian(1.0)) / noise_hu
+        noise = noise * (1 + chance.uniform(0, 0.7) * edges.clamp(0, 1))
+    if chance(0.04):  # a reformat is interpolated along one axis
+        axis = chance.integer(1, 2)
+        for _ in range(chance.integer(1, 5)):
+            noise = 0.55 * noise + 0.275 * (noise.roll(1, axis) + noise.roll(-1, axis))
+    return noise
+
+
+def _recorrupted(volume: Volume, chance: Chance) -> Stack:
+    """A real scan near its own noise: y + a·n predicts y - n / a, with n a draw of that noise."""
+    start = chance.integer(0, len(volume.estimate) - SLICES)
+    hu = without_fills(volume.estimate[start : start + SLICES] + volume.residual[start : start + SLICES])
+    short = [max(0, SIZE_PX - size) for size in hu.shape[1:]]
+    hu = functional.pad(hu, (0, short[1], 0, short[0]), value=math.nan)
+    field = measure_noise(hu, volume.positions_mm[:SLICES])
+    alpha = chance.uniform(0.6, 1.0)
+    drawn = draw_slices(drawing_maps(hu, field), hu.shape, chance.generator)
+    top, left = (chance.integer((size - SIZE_PX) // 64, (size - SIZE_PX) * 3 // 64) for size in hu.shape[1:])
+    part = np.s_[:, 16 * top : 16 * top + SIZE_PX, 16 * left : 16 * left + SIZE_PX]
+    maps = field.maps()[..., top : top + SIZE_PX // 16, left : left + SIZE_PX // 16].clone()
+    maps[:, SIGMA] *= math.hypot(1, alpha)
+    filled, drawn, valid = fill_padding(hu[part])[0], drawn[part], hu[part].isfinite()
+    smooth = _filtered(filled, _gaussian(3))
+    # Air is clipped, so its noise is not what was drawn.
+    weight = _reading_weight(smooth) * valid * (smooth > -950)
+    variance = (1 + alpha**-2) / (1 + alpha**2)
+    return Stack(filled + alpha * drawn * valid, filled - drawn / alpha, weight, 0 * weight, maps, variance)
+
+
+def _masked(noisy: Tensor, anatomy: Anatomy, chance: Chance) -> Tensor:
+    """With NaN outside a round field of view, or outside a mask."""
+    if chance(0.5):
+        return noisy.masked_fill(torch.hypot(_AXIS, _AXIS[:, None]) > 1, math.nan)
+    canvas = Canvas(noisy, anatomy.pixel_mm, anatomy.step_mm, anatomy.step_mm, chance.rng)
+    return noisy.masked_fill(canvas.field(chance.uniform(25, 60))[0] > 0.5, math.nan)
+
+
+def _reading_weight(hu: Tensor) -> Tensor:
+    """Soft tissue is read in the narrowest window, so errors show most there."""
+    return 0.1 + 0.3 * (hu > -950) + 0.6 * ((hu > -250) & (hu < 350))
+
+
+def _gaussian(sigma_px: float) -> Tensor:
+    return torch.exp(-2 * (math.pi * sigma_px * _FREQUENCY) ** 2)
+
+
+def _filtered(image: Tensor, response: Tensor) -> Tensor:
+    return torch.fft.irfft2(torch.fft.rfft2(image) * response)
