@@ -53,7 +53,7 @@ class ArrayImage:
         flat = image.ndim == 2 or (monai_layout and image.ndim == 3 and _has_channels(image))
         dimensions = 2 if flat else 3
         if spacing_mm is None and is_meta_tensor(image):
-            spacing_mm = image.affine[:-1, :dimensions].norm(dim=0).tolist()
+            spacing_mm = self.image.affine[:-1, :dimensions].norm(dim=0).tolist()
         if spacing_mm is not None and (len(spacing_mm) != dimensions or not all(s > 0 for s in spacing_mm)):
             raise UsageError(f"spacing_mm must be {dimensions} positive numbers, not {spacing_mm}.")
 
