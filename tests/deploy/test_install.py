@@ -33,7 +33,7 @@ def test_with_no_cuda_or_network_a_bundle_trains_and_its_moved_model_denoises(
     set_up, python, study, assert_as_command_line
 ):
     assert main(["bundle", "cpsl", "-o", "bundle"]) == 0
-    small = {"patch_px": 32, "batch_size": 2, "validation_batches": 1}
+    small = {"patch_px": 32, "batch_size": 2}
     trained = python(
         *("-m", "monai.bundle", "run", "training", "--config_file", "bundle/configs/train.yaml"),
         *("--dataset_dir", study / "plain", "--output_dir", "model", "--iterations", 2),
