@@ -81,9 +81,9 @@ def delay(files: list[Path], work: Path, repeats: int) -> None:
     print(f"Ratio: {statistics.median(node_s) / statistics.median(command_s):.2f}")
 
 
-def resident_mb(pids: list[int]) -> str:
+def resident_mb(pids: list[int], measure: str = "VmRSS") -> str:
     statuses = "".join(Path(f"/proc/{pid}/status").read_text() for pid in pids)
-    return f"{sum(map(int, re.findall(r'VmRSS:[^0-9]*([0-9]+)', statuses))) / 1024:.0f}"
+    return f"{sum(map(int, re.findall(measure + ':[^0-9]*([0-9]+)', statuses))) / 1024:.0f}"
 
 
 def memory(files: list[Path], work: Path, studies: int) -> None:
@@ -95,12 +95,25 @@ def memory(files: list[Path], work: Path, studies: int) -> None:
                 wait_for_deliveries(work, count)
                 held = [len(list(Path(f"/proc/{node.pid}/{kind}").iterdir())) for kind in ("fd", "task")]
                 rows.append(
-                    [str(count), resident_mb([node.pid]), resident_mb(children(node)), *map(str, held)]
+                    [
+                        str(count),
+                        resident_mb([node.pid]),
+                        *(resident_mb(children(node), measure) for measure in ("VmRSS", "VmHWM")),
+                        *map(str, held),
+                    ]
                 )
         assert http_json(rest, "/statistics")["CountStudies"] >= studies // 10 * 10
     print(
         markdown(
-            [f"Studies of {len(files)} images", "Node, MB", "Denoiser, MB", "Open files", "Threads"], rows
+            [
+                f"Studies of {len(files)} images",
+                "Node, MB",
+                "Denoiser, MB",
+                "Its peak, MB",
+                "Open files",
+                "Threads",
+            ],
+            rows,
         )
     )
 

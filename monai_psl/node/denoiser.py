@@ -1,7 +1,9 @@
 """The node's call into the core, and a process of its own to make it in."""
 
+import ctypes
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 import warnings
@@ -140,8 +142,15 @@ def _answer_requests(pipe: Connection, prepare: Callable[[], None]) -> None:
                     failure=str(error) if isinstance(error, PslError) else describe_fault(error)
                 )
             pipe.send(outcome)
+            _return_freed_memory()
     except (EOFError, ConnectionError):  # the node is gone
         return
+
+
+def _return_freed_memory() -> None:
+    """The allocator keeps what was freed, which speeds up a series but is wasted between two."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _end_with_parent() -> None:
