@@ -82,9 +82,9 @@ def _describe(hu: Tensor) -> tuple[Tensor, ...]:
         hu = functional.pad(hu, missing, value=math.nan)
     cells = hu.unfold(1, CELL_PX, CELL_PX).unfold(2, CELL_PX, CELL_PX).flatten(3)
     transform = cell_transform(hu.device)
-    sample = cells[..., ::5].contiguous()
+    sample = cells[..., ::5].nan_to_num(math.inf, math.inf)
     lowest_hu = sample.amin(3, keepdim=True)
-    at_lowest = 1 - (sample - lowest_hu).sign_().mean(3)
+    at_lowest = 1 - (sample - lowest_hu).nan_to_num_(1.0).sign_().mean(3)
     clipped = (lowest_hu[..., 0] < _CLIPPED_BELOW_HU) & (at_lowest > 0.12)
 
     # Each pixel less the one diagonally before it. The weights leave out those that wrap around a row.

@@ -100,11 +100,13 @@ def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | No
         finest = bin_weights(transform, expected, steepness=9, up_to=0.56)
         bound = lower_envelope(level_and_direction(cells, transform, finest), bounded, positions_mm, 6)
         if none_flat > 0:
-            smoothest_hu = lower_envelope(cells.least_roughness_hu[:, None], body, positions_mm, 3)[:, 0]
-            bound[:, 0] = bound[:, 0].minimum(1.35 * smoothest_hu / roughness_of_unit_noise(spectrum))
+            smoothest_hu = lower_envelope(cells.least_roughness_hu[:, None], body, positions_mm, 6)[:, 0]
+            bound[:, 0] = bound[:, 0].minimum(1.2 * smoothest_hu / roughness_of_unit_noise(spectrum))
         unknown = 1 - rise((flatness * in_body).sum() / bounded.sum(), 0.0, 0.02)
-        excess = rise(local[:, 0] / bound[:, 0].clamp(min=1e-3), 1.0, 1.3)
-        excess = excess * torch.maximum(is_body * ~is_tissue * (1 - flatness), none_flat)
+        textured_lung = spread((bounded * (1 - flatness))[:, None], cells.usable + 0.1, positions_mm, 0.8)[
+            :, 0
+        ]
+        excess = rise(local[:, 0] / bound[:, 0].clamp(min=1e-3), 1.05, 1.35) * rise(textured_lung, 0.3, 0.7)
         local = local.lerp(bound, excess.maximum(unknown * none_flat)[:, None])
         weight = weight + 0.01 * none_flat * body
 

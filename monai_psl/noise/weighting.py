@@ -38,5 +38,8 @@ def spread(values: Tensor, weight: Tensor, positions_mm: np.ndarray, width_cells
 
 def lower_envelope(values: Tensor, weight: Tensor, positions_mm: np.ndarray, steepness: int) -> Tensor:
     """Local means of [slices, channels, h, w] that follow the cells where the first channel is low."""
-    relative = (values[:, 0] / low_end(values[:, 0], weight)).clamp(min=1)
-    return spread(values, weight / relative**steepness, positions_mm, width_cells=1.5)
+    lowness = weight
+    for _ in range(3):
+        around = spread(values[:, :1].log(), lowness, positions_mm, width_cells=1.5)[:, 0].exp()
+        lowness = weight / (values[:, 0] / around).clamp(min=1) ** steepness
+    return spread(values, lowness, positions_mm, width_cells=1.5)
