@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,36 +15,54 @@ from monai_psl.data.patch_source import Sample
 from monai_psl.noise import CELL_PX, MAP_CHANNELS
 from monai_psl.noise.field import DIRECTION
 
+_PIXEL_KEYS = ("image", "label", "valid")
 _CELL_TO_PIXEL = np.array([[CELL_PX, 0, (CELL_PX - 1) / 2], [0, CELL_PX, (CELL_PX - 1) / 2], [0, 0, 1]])
 
 
-def tracked(sample: Sample) -> dict[str, Any]:
-    """The sample with affines that will record where each pixel came from."""
-    return {key: part if key == "noise" else MetaTensor(part) for key, part in sample.items()}
+def transformed(sample: Sample, steps: Sequence[Callable[[Any], Any]]) -> list[Sample]:
+    """The sample after these dictionary transforms, with every key on its image's grid.
 
-
-def aligned(sample: Mapping[str, Any], noise: Tensor) -> Sample:
-    """A transformed sample, with every key on its image's grid.
-
-    Args:
-        noise: the maps as they were at first. No stock transform knows how to turn a streak's direction.
+    Each key's affine records where its pixels came from. Some crops give several samples.
     """
-    to_source, size = _plane_affine(sample["image"]), tuple(sample["image"].shape[1:])
-    result = {key: _plain(sample[key]) for key in ("image", "label", "valid")}
-    for key in ("label", "valid"):
-        to_own = np.linalg.solve(_plane_affine(sample[key]), to_source)
-        if not _stays(to_own, result[key], size):
-            result[key] = _resampled(result[key], to_own, size, "zeros" if key == "valid" else "border")
-    result["valid"] = (result["valid"] > 0.99).float()
-    cells = tuple(math.ceil(side / CELL_PX) for side in size)
+    results = [{key: part if key == "noise" else MetaTensor(part) for key, part in sample.items()}]
+    for step in steps:
+        outputs = [step(result) for result in results]
+        results = [_followed(one) for each in outputs for one in (each if isinstance(each, list) else [each])]
+    # No stock transform knows how to turn a streak's direction, so the maps are taken as they were at first.
+    return [
+        {
+            **{key: _plain(result[key]) for key in _PIXEL_KEYS},
+            "noise": _noise_for(result["image"], sample["noise"]),
+        }
+        for result in results
+    ]
+
+
+def _followed(sample: dict[str, Any]) -> dict[str, Any]:
+    image = sample["image"]
+    to_source, size = _plane_affine(image), tuple(_plain(image).shape[1:])
+    for key in _PIXEL_KEYS[1:]:
+        part, to_own = _plain(sample[key]), np.linalg.solve(_plane_affine(sample[key]), to_source)
+        if not _stays(to_own, part, size):
+            part = _resampled(part, to_own, size, "zeros" if key == "valid" else "border")
+            part = (part > 0.99).float() if key == "valid" else part
+            sample[key] = MetaTensor(part, image.affine) if isinstance(image, MetaTensor) else part
+    return sample
+
+
+def _noise_for(image: Any, noise: Tensor) -> Tensor:
+    to_source, cells = (
+        _plane_affine(image),
+        tuple(math.ceil(side / CELL_PX) for side in _plain(image).shape[1:]),
+    )
     to_cells = np.linalg.solve(_CELL_TO_PIXEL, to_source @ _CELL_TO_PIXEL)
-    if not _stays(to_cells, noise, cells):
-        noise = _turned(_resampled(noise, to_cells, cells, "border"), to_source[:2, :2])
-    return {**result, "noise": noise}
+    if _stays(to_cells, noise, cells):
+        return noise
+    return _turned(_resampled(noise, to_cells, cells, "border"), to_source[:2, :2])
 
 
 def _plain(image: Any) -> Tensor:
-    return torch.as_tensor(image).as_subclass(Tensor).float()
+    return (image.as_subclass(Tensor) if isinstance(image, Tensor) else torch.as_tensor(image)).float()
 
 
 def _plane_affine(image: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from monai.transforms import Compose
 from torch.utils.data import IterableDataset
 
-from monai_psl.data.alignment import aligned, tracked
+from monai_psl.data.alignment import transformed
 from monai_psl.data.patch_source import PatchSource, Sample
 from monai_psl.data.scans import TrainingScans, nothing_to_learn
 from monai_psl.denoising.slabs import cut_slabs
@@ -104,15 +104,7 @@ class PatchDataset(IterableDataset):
         if not self.transform.transforms:
             yield sample
             return
-        results: list[Any] = [tracked(sample)]
-        for step in self._spatial:
-            outputs = [step(result) for result in results]
-            # Some crops give several samples.
-            results = [
-                one for output in outputs for one in (output if isinstance(output, list) else [output])
-            ]
-        for result in results:
-            result = aligned(result, sample["noise"])
+        for result in transformed(sample, self._spatial):
             for step in self._last:
                 result = step(result)
             yield {key: value.as_subclass(torch.Tensor) for key, value in result.items()}

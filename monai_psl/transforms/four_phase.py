@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.data import MetaTensor, get_track_meta
@@ -10,6 +11,7 @@ from monai.utils import TraceKeys, TransformBackends, convert_to_tensor
 
 from monai_psl.networks.phases import merge_phases, split_phases
 from monai_psl.transforms.dictionary import InvertibleOnKeys
+from monai_psl.transforms.tracking import like
 
 
 class FourPhase(InvertibleTransform):
@@ -27,11 +29,12 @@ class FourPhase(InvertibleTransform):
 
     def __call__(self, data: NdarrayOrTensor) -> torch.Tensor:
         image = convert_to_tensor(data, track_meta=get_track_meta())
-        if image.ndim not in (3, 4) or min(image.shape[1:3]) < 2:
-            raise ValueError(f"Expected [C, X, Y] or [C, X, Y, Z], at least 2 x 2, not {list(image.shape)}.")
+        shape = image.as_subclass(torch.Tensor).shape
+        if len(shape) not in (3, 4) or min(shape[1:3]) < 2:
+            raise ValueError(f"Expected [C, X, Y] or [C, X, Y, Z], at least 2 x 2, not {list(shape)}.")
         phases = _like(image, split_phases(_slices(image)), pixel_ratio=2.0)
         if isinstance(phases, MetaTensor):
-            self.push_transform(phases, orig_size=image.shape[1:])
+            self.push_transform(phases, orig_size=shape[1:])
         return phases
 
     def inverse(self, data: Any) -> torch.Tensor:
@@ -56,10 +59,5 @@ def _slices(image: torch.Tensor) -> torch.Tensor:
 
 
 def _like(source: torch.Tensor, slices: torch.Tensor, pixel_ratio: float) -> torch.Tensor:
-    image = slices[0] if source.ndim == 3 else slices.movedim(0, 3)
-    if not isinstance(source, MetaTensor):
-        return image
-    result = MetaTensor(image).copy_meta_from(source)
-    result.affine = source.affine.clone()
-    result.affine[:, :2] *= pixel_ratio
-    return result
+    image = slices[0] if source.as_subclass(torch.Tensor).ndim == 3 else slices.movedim(0, 3)
+    return like(source, image, np.diag([pixel_ratio, pixel_ratio, 1]))

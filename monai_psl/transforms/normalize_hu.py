@@ -9,6 +9,7 @@ from monai.transforms import InvertibleTransform
 from monai.utils import TransformBackends, convert_to_tensor
 
 from monai_psl.transforms.dictionary import InvertibleOnKeys
+from monai_psl.transforms.tracking import like
 
 
 class NormalizeHU(InvertibleTransform):
@@ -30,9 +31,9 @@ class NormalizeHU(InvertibleTransform):
 
     def __call__(self, data: NdarrayOrTensor) -> torch.Tensor:
         image = convert_to_tensor(data, dtype=torch.float32, track_meta=get_track_meta())
-        normalized = (image + self.offset).div_(self.scale)
+        normalized = like(image, (image.as_subclass(torch.Tensor) + self.offset) / self.scale)
         if isinstance(normalized, MetaTensor):
-            self.push_transform(normalized)
+            self.push_transform(normalized, orig_size=image.as_tensor().shape[1:])
         return normalized
 
     def inverse(self, data: Any) -> torch.Tensor:

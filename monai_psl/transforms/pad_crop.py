@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
-from monai.data import MetaTensor
 from monai.transforms import MapTransform, Randomizable, Transform
 from monai.utils import TransformBackends, ensure_tuple_rep
+
+from monai_psl.transforms.tracking import like
 
 
 class RandPadCrop(Randomizable, Transform):
@@ -47,12 +48,9 @@ class RandPadCrop(Randomizable, Transform):
             moved = moved.index_select(axis, mirrored)
             if not self.reflect:
                 moved.index_fill_(axis, ((wanted < 0) | (wanted >= size)).nonzero()[:, 0], self.value)
-        if isinstance(image, MetaTensor):
-            moved = MetaTensor(moved).copy_meta_from(image)
-            if self.first_axis == 1:
-                affine = image.affine.clone()
-                affine[:, -1] += affine[:, :2] @ affine.new_tensor(self.shift)
-                moved.affine = affine
+        to_source = np.eye(3)
+        to_source[:2, 2] = self.shift
+        moved = like(image, moved, to_source if self.first_axis == 1 else None)
         return moved if isinstance(data, torch.Tensor) else moved.numpy()
 
 

@@ -58,10 +58,10 @@ class Refined(Recorruptd):
             image = image[:, :1]
         if renewals:
             image = self._estimate(image, noise[:, :MAP_CHANNELS]).lerp(image, _KEPT_RESIDUAL)
-        image, noise, valid = (part.repeat(self.repeats, 1, 1, 1) for part in (image, noise, valid))
         if self.findings:
             contrast_hu, places = draw_findings(image, noise, int(self.recorrupt.R.randint(2**31)))
-            image = image + contrast_hu.sum(0)
+            image, places = image + contrast_hu.sum(0), places.repeat(1, self.repeats, 1, 1, 1)
+        image, noise, valid = (part.repeat(self.repeats, 1, 1, 1) for part in (image, noise, valid))
         if renewals:
             target, maps = image[:, image.shape[1] // 2, None], noise[:, :MAP_CHANNELS]
             label = make_label(target, target, maps, valid, target_variance=0.0)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from monai import transforms
 
 from monai_psl.data import HeldOutSlices, PatchDataset, TrainingScans
-from monai_psl.data.alignment import aligned, tracked
+from monai_psl.data.alignment import transformed
 from monai_psl.data.patch_source import PatchSource
 from monai_psl.errors import PslError
 from monai_psl.io import ArrayScan
@@ -83,7 +83,7 @@ def test_label_and_noise_follow_the_image_whichever_keys_a_transform_names(steps
 
     image, noise = ramp(48, 64), ramp(3, 4, 16).repeat(MAP_CHANNELS, 1, 1)
     sample = {"image": image, "label": image + 7, "valid": torch.ones_like(image), "noise": noise}
-    moved = aligned(transforms.Compose(steps).set_random_state(seed)(tracked(sample)), noise)
+    (moved,) = transformed(sample, [step.set_random_state(seed) for step in steps])
     valid = moved["valid"] > 0
     assert valid.float().mean() > 0.3
     assert (moved["label"] - moved["image"] - 7)[valid].abs().quantile(0.9) < 0.05
@@ -97,7 +97,7 @@ def test_turned_maps_describe_the_turned_image(step):
     white = 30 * torch.randn(1, 128, 128, generator=torch.Generator().manual_seed(0))
     image = white + white.roll((1, 2), (1, 2)) + white.roll(1, 2)
     noise = drawing_maps(image, measure_noise(image))[0]
-    moved = aligned(step(tracked({"image": image, "label": image, "valid": image})), noise)
+    (moved,) = transformed({"image": image, "label": image, "valid": image, "noise": noise}, [step])
     told = moved["noise"][DIRECTION].mean((1, 2))
     for seen in (moved["image"][:, 24:-24, 24:-24], draw_noise(moved["noise"][None], (128, 128))[0]):
         assert torch.cosine_similarity(measure_noise(seen).direction.mean((0, 2, 3)), told, 0) > 0.9

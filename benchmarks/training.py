@@ -1,0 +1,66 @@
+"""What training on one case does to that case, beside what `train` said it would do.
+
+    python benchmarks/training.py PAIRS... [--iterations 1000] [--model cpsl] [--overlay FILE]
+
+Each of PAIRS is a folder with low.nii.gz and full.nii.gz. Training sees the first alone. The change is in
+PSNR against the second, within the window that a peers.json beside the folder gives, or else -160 to 240 HU.
+"Unchecked" is what the last weights would have done, had they been kept without validation.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from ignite.engine import Events
+
+from monai_psl.denoising import Level, LoadedModel, load
+from monai_psl.denoising.allocator import keep_freed_memory
+from monai_psl.handlers.selection import copy_weights
+from monai_psl.io import find_scan
+from monai_psl.workflow import build, open_training
+
+LEVELS = (Level(strength=1), Level())
+HEADER = ("Case", "Said, dB", "Kept", "Strength 1, dB", "Default level, dB", "Unchecked, dB")
+
+
+def psnr_db(model: LoadedModel, case: Path) -> np.ndarray:
+    """At each of LEVELS, up to a constant."""
+    peers = case.with_name("peers.json")
+    window = json.loads(peers.read_text())[case.name]["window"] if peers.is_file() else (-160, 240)
+    low, full = find_scan(case / "low.nii.gz"), find_scan(case / "full.nii.gz").read().clip(*window)
+    outputs = [np.concatenate([slab.image for slab in model.at(level).stream(low)]) for level in LEVELS]
+    return -10 * np.log10(np.nanmean((np.clip(outputs, *window) - full) ** 2, axis=(2, 3))).mean(1)
+
+
+def train_on(case: Path, model: str, overlays: list[str], iterations: int) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"dataset_dir": case / "low.nii.gz", "output_dir": folder, "iterations": iterations}
+        parser = open_training(model, overlays, {**options, "mlflow": False, "quiet": True})
+        trainer, writer, last = build(parser, "train#trainer"), build(parser, "writer"), {}
+        network = writer.evaluator.network
+        writer.evaluator.add_event_handler(Events.COMPLETED, lambda: last.update(copy_weights(network)))
+        trainer.run()
+        before, trained = psnr_db(load(model), case), load(folder)
+        after = before if writer.record.kept_start else psnr_db(trained, case)
+    trained.network.load_state_dict(last)
+    gain = writer.selection.best.gain
+    kept = (
+        f"start{f' (they {gain.drawback})' if gain.drawback else ''}" if writer.record.kept_start else "new"
+    )
+    unchecked = ", ".join(f"{change:+.2f}" for change in psnr_db(trained, case) - before)
+    return [case.name, str(gain), kept, *(f"{change:+.2f}" for change in after - before), unchecked]
+
+
+if __name__ == "__main__":
+    cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    cli.add_argument("pairs", nargs="+", type=Path, metavar="PAIRS")
+    cli.add_argument("--iterations", type=int, default=1000)
+    cli.add_argument("--model", default="cpsl")
+    cli.add_argument("--overlay", action="append", default=[])
+    args = cli.parse_args()
+    keep_freed_memory()
+    print(f"| {' | '.join(HEADER)} |\n{'|---' * len(HEADER)}|")
+    for case in args.pairs:
+        print(f"| {' | '.join(train_on(case, args.model, args.overlay, args.iterations))} |", flush=True)
