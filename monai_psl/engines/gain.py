@@ -25,12 +25,12 @@ ESTIMATE, SOFT = 0, 0
 
 # By how much the measured variance may be wrong. Coarse noise is hard to tell from anatomy.
 _COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.15
-# One-sided, and strict because the best of several candidates is taken.
-_CONFIDENCE = 0.99
+# One-sided, and on top of the worst case above.
+_CONFIDENCE = 0.975
 _FEWEST_TILES = 2
 _UNKNOWN_DB = 99.0
 _NEGLIGIBLE_DB = 0.01
-_CONTRAST_THAT_MAY_BE_LOST = 0.03
+_CONTRAST_THAT_MAY_BE_LOST = 0.02
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Scores:
 
     Attributes:
         tiles: ``[tile, output, tissue, sum]``. With references, ERROR is the whole error.
-        findings_kept: the share of inserted lesions' and specks' contrast in the outputs.
+        findings_kept: ``[lesions or specks, output]``, the share of their inserted contrast.
     """
 
     tiles: Tensor
@@ -49,19 +49,28 @@ class Scores:
     @property
     def noise_removed(self) -> float:
         """The share of the noise's deviation that the estimate is rid of."""
-        sums = self._in_soft_tissue()
-        return 1 - math.sqrt(sums[NOISE_LEFT] / sums[NOISE].clamp(min=1e-9))
+        return float(self._noise_removed()[ESTIMATE])
+
+    @property
+    def findings_kept_at_level(self) -> Tensor:
+        """`findings_kept` where half the noise is removed. Weights that remove little would else look best."""
+        return 1 - (1 - self.findings_kept) * 0.5 / self._noise_removed().clamp(min=0.5)
 
     @property
     def shift_hu(self) -> float:
         """The estimate's mean difference from the input."""
-        sums = self._in_soft_tissue()
+        sums = self._in_soft_tissue()[ESTIMATE]
         return float(sums[SHIFT] / sums[PIXELS].clamp(min=1e-9))
+
+    def _noise_removed(self) -> Tensor:
+        sums = self._in_soft_tissue()
+        return 1 - (sums[:, NOISE_LEFT] / sums[:, NOISE].clamp(min=1e-9)).sqrt()
 
     def _in_soft_tissue(self) -> Tensor:
         """Or everywhere, if there is hardly any."""
-        sums = self.tiles[:, ESTIMATE].sum(0)
-        return sums[SOFT] if sums[SOFT, PIXELS] > 0.05 * sums[:, PIXELS].sum() else sums.sum(0)
+        sums = self.tiles.sum(0)
+        pixels = sums[ESTIMATE, :, PIXELS]
+        return sums[:, SOFT] if pixels[SOFT] > 0.05 * pixels.sum() else sums.sum(1)
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,8 @@ class Gain:
             "may be worse at the default level": _compare(start, other, -1, slice(None)),
         }
         drawbacks = [name for name, (part_db, _, bias) in parts.items() if part_db - bias < -_NEGLIGIBLE_DB]
-        if (start.findings_kept - other.findings_kept > _CONTRAST_THAT_MAY_BE_LOST).any():
+        lost = start.findings_kept_at_level - other.findings_kept_at_level
+        if (lost > _CONTRAST_THAT_MAY_BE_LOST).any():
             drawbacks.append("keep less of faint lesions or specks")
         return cls(db, min(chance_db + bias_db, _UNKNOWN_DB), drawbacks[0] if drawbacks else "")
 

@@ -148,7 +148,7 @@ class GainEvaluator(Evaluator):
         sums = torch.stack(tiles).permute(3, 2, 0, 1).cpu()
         keys = int(batch["group"]) * 2**32 + torch.arange(len(sums))
 
-        findings = torch.zeros(2, 2, outputs.shape[1])
+        findings = torch.ones(2, 2, outputs.shape[1])
         if "findings_hu" in batch:
             kept = self.predict(batch, batch["findings_hu"]) - outputs
             inserted = _middle(batch["findings_hu"]).expand_as(kept)
@@ -160,7 +160,7 @@ class GainEvaluator(Evaluator):
     def _scores(self, results: list[tuple[Tensor, Tensor, Tensor]]) -> Scores:
         tiles, keys, findings = map(list, zip(*results, strict=True))
         kept, inserted = torch.stack(findings).sum(0)
-        return Scores(add_up(tiles, keys), kept / inserted.clamp(min=1e-9), "label" in self.slices[0])
+        return Scores(add_up(tiles, keys), (kept / inserted).nan_to_num(1.0), "label" in self.slices[0])
 
 
 def metrics(scores: Scores, gain: Gain) -> dict[str, float]:

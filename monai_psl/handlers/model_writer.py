@@ -121,7 +121,7 @@ class ModelWriter:
             self.evaluator.run(trainer.state.epoch)
         if trainer.state.rank > 0:
             return
-        selection.try_half_way()
+        selection.try_part_way()
         assert selection.best is not None
         figures = metrics(selection.chosen.scores, selection.best.gain)
         self.record = TrainingRecord(

@@ -47,16 +47,16 @@ class Selection:
         self.consider(self.evaluator.score())
         self.evaluator.network.load_state_dict(held)
 
-    def try_half_way(self) -> None:
-        """Half a step has three quarters of its gain, and half of its uncertainty and of its drawbacks."""
-        if (
-            self.best is not None
-            and not self.from_scratch
-            and self.best.gain.db > 0
-            and not self.best.gain.is_sure
-        ):
-            pairs = zip(self.start.weights.items(), self.best.weights.values(), strict=True)
-            self.try_weights({name: a.lerp(b, 0.5) if a.is_floating_point() else b for (name, a), b in pairs})
+    def try_part_way(self) -> None:
+        """Half a step has up to three quarters of its gain, and half of its uncertainty and drawbacks."""
+        if (whole := self.best) is None or self.from_scratch:
+            return
+        for share in (0.5, 0.25):
+            # No part of a step has more than twice its gain for its uncertainty.
+            if self.best.gain.is_sure or 2 * whole.gain.db <= whole.gain.uncertainty_db:
+                return
+            pairs = zip(self.start.weights.items(), whole.weights.values(), strict=True)
+            self.try_weights({name: a.lerp(b, share) if a.is_floating_point() else b for (name, a), b in pairs})
 
     def verdict(self) -> str:
         assert self.best is not None

@@ -1,4 +1,4 @@
-"""Carrying metadata over once, since each operation on a `MetaTensor` costs more than a patch's arithmetic."""
+"""Carrying metadata over once, since an operation on a `MetaTensor` costs more than a patch's arithmetic."""
 
 import numpy as np
 import torch

@@ -77,7 +77,7 @@ def test_selection_falls_back_on_half_the_step_and_then_on_the_start(held_out):
     def chosen(share):
         selection = Selection(evaluator(held_out, 0.1), from_scratch=False)
         selection.try_weights({"share": torch.tensor(share)})
-        selection.try_half_way()
+        selection.try_part_way()
         return float(selection.chosen.weights["share"])
 
     assert [chosen(share) for share in (0.15, 0.24, 0.05, torch.nan)] == pytest.approx([0.15, 0.17, 0.1, 0.1])
