@@ -19,10 +19,12 @@ from monai_psl.engines.batches import Batch, to_device
 from monai_psl.engines.gain import Gain, Scores, add_up
 from monai_psl.engines.trainer import without_errors
 from monai_psl.noise import MAP_CHANNELS
+from monai_psl.noise.blur import gaussian_blur
 from monai_psl.transforms.findings import draw_findings
 from monai_psl.transforms.recorrupt import draw_like
 
 _EPSILON = 0.1
+_COARSE_PX = (2.0, 2.0)  # keeps what varies more slowly than about 0.09 cycles a pixel
 _SOFT_TISSUE_HU, _AIR_BELOW_HU = (-200.0, 300.0), -950.0
 _AIR_WEIGHT = 0.05
 _USUAL_PIXEL_MM = (0.3, 1.2)
@@ -96,7 +98,7 @@ class GainEvaluator(Evaluator):
             return blend(outputs[0], slice(None))[None]
         return outputs
 
-    def run(self, global_epoch: int = 1) -> None:
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         if self.start is None:
             self.set_start()
         self.data_loader, self.state.epoch_length = self.slices, len(self.slices)
@@ -132,7 +134,7 @@ class GainEvaluator(Evaluator):
         if "probe" in batch:
             probe = _middle(batch["probe"])
             response = (self.predict(batch, _EPSILON * batch["probe"]) - outputs) / _EPSILON
-            coarse = _blurred(probe)
+            coarse = gaussian_blur(probe, _COARSE_PX)
             parts = [
                 (outputs - noisy) ** 2,
                 coarse * response,
@@ -177,18 +179,11 @@ def _middle(stacks: Tensor) -> Tensor:
     return stacks[:, stacks.shape[1] // 2, None]
 
 
-def _blurred(image: Tensor) -> Tensor:
-    """What varies more slowly than about 0.09 cycles a pixel."""
-    for _ in range(2):
-        image = functional.avg_pool2d(image, 5, 1, 2, count_include_pad=False)
-    return image
-
-
 def _tissue_weights(batch: Batch, noisy: Tensor) -> tuple[Tensor, Tensor]:
     """Of soft tissue, which is read in the narrowest window, and of the rest."""
     if "valid" not in batch:
         return torch.ones_like(noisy), torch.zeros_like(noisy)
-    local_hu = _blurred(noisy)
+    local_hu = gaussian_blur(noisy, _COARSE_PX, "replicate")
     soft = (local_hu > _SOFT_TISSUE_HU[0]) & (local_hu < _SOFT_TISSUE_HU[1])
     return batch["valid"] * soft, batch["valid"] * ~soft * torch.where(
         local_hu > _AIR_BELOW_HU, 1.0, _AIR_WEIGHT

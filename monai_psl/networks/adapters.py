@@ -11,6 +11,7 @@ from monai_psl.networks.any_size import AnySize
 from monai_psl.networks.base import Denoiser
 from monai_psl.networks.psl import MirroredPSL
 from monai_psl.noise import measure_noise, sigma_map
+from monai_psl.noise.blur import gaussian_blur
 
 
 class ResidualAdapter(Denoiser):
@@ -89,8 +90,7 @@ class PSLAdapter(MirroredPSL):
 
 
 def _local_mean(image: Tensor) -> Tensor:
-    padded = functional.pad(image, [6, 6, 6, 6], mode="replicate")
-    return functional.avg_pool2d(functional.avg_pool2d(padded, (13, 1), 1), (1, 13), 1)
+    return gaussian_blur(image, (3.5, 3.5), "replicate")
 
 
 def _compressed(in_noise_units: Tensor) -> Tensor:

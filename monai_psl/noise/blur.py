@@ -1,20 +1,28 @@
-"""The Gaussian blur of tensors."""
+"""The one Gaussian blur of tensors."""
 
 import math
 
 from torch import Tensor
+from torch.nn import functional
 
 
-def gaussian_blur(images: Tensor, sigma_px: tuple[float, float]) -> Tensor:
-    """An unnormalised Gaussian over the last two axes, with zeros beyond the edge.
+def gaussian_blur(images: Tensor, sigma_px: tuple[float, float], edge: str = "constant") -> Tensor:
+    """Over the last two of 3 or 4 axes, cut at 3σ. Zeros lie beyond the edge, unless it is "replicate".
 
-    Shifted sums are several times as fast as PyTorch's convolution of a single channel.
+    Shifted sums stay float32 under autocast, and are several times as fast as a convolution of one channel.
     """
-    for axis, sigma in zip((-2, -1), sigma_px, strict=True):
-        size, blurred = images.shape[axis], images.clone()
-        for shift in range(1, min(math.ceil(3 * sigma), size - 1) + 1):
-            weight = math.exp(-0.5 * (shift / sigma) ** 2)
-            blurred.narrow(axis, shift, size - shift).add_(images.narrow(axis, 0, size - shift), alpha=weight)
-            blurred.narrow(axis, 0, size - shift).add_(images.narrow(axis, shift, size - shift), alpha=weight)
-        images = blurred
-    return images
+    down, across = _taps(sigma_px[0]), _taps(sigma_px[1])
+    blurred = functional.pad(images, [len(across) // 2] * 2 + [len(down) // 2] * 2, mode=edge)
+    for axis, taps in ((images.dim() - 2, down), (images.dim() - 1, across)):
+        source, length = blurred, images.size(axis)
+        blurred = source.narrow(axis, 0, length) * taps[0]
+        for shift in range(1, len(taps)):
+            blurred = blurred.add_(source.narrow(axis, shift, length), alpha=taps[shift])
+    return blurred
+
+
+def _taps(sigma_px: float) -> list[float]:
+    radius = math.ceil(3 * sigma_px)
+    bell = [math.exp(-0.5 * (x / sigma_px) ** 2) if x != 0 else 1.0 for x in range(-radius, radius + 1)]
+    total = sum(bell)
+    return [weight / total for weight in bell]

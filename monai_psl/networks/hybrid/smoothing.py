@@ -1,10 +1,10 @@
 """The small fixed filters that guide a bilateral filter or mark edges. They take [B,C,H,W] of any size."""
 
-import math
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from monai_psl.noise.blur import gaussian_blur
 
 MAX_WIDTH_PX = 16
 
@@ -40,24 +40,14 @@ class Median3x3(nn.Module):
 
 
 class Blur(nn.Module):
-    """A Gaussian blur, cut at 3σ. As sums of shifted images it stays float32 under autocast."""
+    """`gaussian_blur` as a filter of the bank."""
 
     def __init__(self, sigma_px: float) -> None:
         super().__init__()
-        self.radius = math.ceil(3 * sigma_px)
-        bell = [
-            math.exp(-0.5 * (x / sigma_px) ** 2) if x else 1.0 for x in range(-self.radius, self.radius + 1)
-        ]
-        self.taps = [weight / sum(bell) for weight in bell]
+        self.sigma_px = float(sigma_px)
 
     def forward(self, image: Tensor) -> Tensor:
-        blurred = extend(image, self.radius)
-        for axis in (2, 3):
-            source, length = blurred, image.size(axis)
-            blurred = source.narrow(axis, 0, length) * self.taps[0]
-            for shift in range(1, len(self.taps)):
-                blurred = blurred.add_(source.narrow(axis, shift, length), alpha=self.taps[shift])
-        return blurred
+        return gaussian_blur(image, (self.sigma_px, self.sigma_px), "replicate")
 
 
 def sobel_magnitude(image: Tensor) -> Tensor:
