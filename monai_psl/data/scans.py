@@ -45,7 +45,7 @@ class TrainingScans:
         source: Source | None,
         *,
         reference: Source | None = None,
-        series: int | None = None,
+        series: int | str | None = None,
         scale: tuple[float, float] | None = None,
         quiet: bool = False,
     ) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 import torch
 import torch.distributed as dist
 
+_SHORTEST_EPOCH_S = 20.0
+
 
 @dataclass
 class Budget:
@@ -15,6 +17,10 @@ class Budget:
     iterations: int | None = None
     seconds_spent: float = 0.0
     _zero_s: float = field(default=0.0, repr=False)
+
+    def epochs(self, at_most: int) -> int:
+        """Fewer for a short time, which validation after each would use up."""
+        return min(at_most, max(1, int(60 * self.minutes / _SHORTEST_EPOCH_S))) if self.minutes else at_most
 
     def start(self) -> None:
         self._zero_s = time.monotonic() - self.seconds_spent

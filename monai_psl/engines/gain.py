@@ -53,7 +53,7 @@ class Scores:
 
     @property
     def findings_kept_at_level(self) -> Tensor:
-        """`findings_kept` where half the noise is removed. Weights that remove little would else look best."""
+        """`findings_kept` where half the noise is removed. Else the weakest weights would look best."""
         return 1 - (1 - self.findings_kept) * 0.5 / self._noise_removed().clamp(min=0.5)
 
     @property

@@ -119,7 +119,7 @@ class DenoiserTrainer(Trainer):
         by_share = self.budget.minutes or self.progress >= 1
         state.epoch = int(self.progress * state.max_epochs) if by_share else iteration // state.epoch_length
 
-    def run(self) -> None:
+    def run(self) -> None:  # type: ignore[override]
         with self.cleanup, torch.inference_mode(False), torch.enable_grad():
             self.should_terminate = False
             self.fire_event(TrainerEvents.PREPARING)

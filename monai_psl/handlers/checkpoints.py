@@ -61,7 +61,7 @@ class Checkpoints:
                 self.folder.state_file.unlink(missing_ok=True)  # a kill must not pair it with the new run
             self.folder.begin(self.run)
             self._save()
-        self.trainer.cleanup.push(self._explain_divergence)
+        self.trainer.cleanup.push(self._after_error)
 
     def _restore(self, state: dict[str, Any]) -> None:
         trainer, console = self.trainer, Console(self.quiet or self.trainer.state.rank > 0)
@@ -119,12 +119,16 @@ class Checkpoints:
         # Last of all, so that it outlives any other handler that fails at the end.
         self.trainer.cleanup.push(lambda kind, *_: None if kind else self.folder.remove())
 
-    def _explain_divergence(self, kind: Any, error: BaseException | None, trace: Any) -> None:
+    def _after_error(self, kind: Any, error: BaseException | None, trace: Any) -> None:
         if isinstance(error, Diverged):
             raise Diverged(
                 f"{error} The last good checkpoint is kept in {self.folder.path}. "
                 "Continue from it with --resume and a lower learning rate."
             ) from None
+        # With a wrong config there is nothing to resume, and the mended command must not need --overwrite.
+        state = self.trainer.state
+        if isinstance(error, Exception) and state.rank == 0 and state.iteration <= 1 and not state.metrics:
+            self.folder.remove()
 
 
 def _loadable(state: dict[str, Any]) -> dict[str, Any]:

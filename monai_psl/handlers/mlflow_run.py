@@ -59,9 +59,16 @@ class MLflowRun:
     def attach(self, trainer: DenoiserTrainer) -> None:
         self.trainer = trainer
         if trainer.state.rank == 0:
+            trainer.add_event_handler(TrainerEvents.PREPARING, self._check_store)
             trainer.add_event_handler(Events.STARTED, self._start)
             trainer.add_event_handler(TrainerEvents.LOSS_READ, self._log_training)
             trainer.add_event_handler(Events.COMPLETED, self._log_result)
+
+    def _check_store(self) -> None:
+        """Before any scan is read or any checkpoint written."""
+        if not self.trainer.should_terminate:
+            with connect() as client:
+                client.get_experiment_by_name(self.experiment)
 
     def _start(self) -> None:
         trainer, evaluator = self.trainer, self.writer.evaluator

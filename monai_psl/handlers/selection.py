@@ -56,7 +56,9 @@ class Selection:
             if self.best.gain.is_sure or 2 * whole.gain.db <= whole.gain.uncertainty_db:
                 return
             pairs = zip(self.start.weights.items(), whole.weights.values(), strict=True)
-            self.try_weights({name: a.lerp(b, share) if a.is_floating_point() else b for (name, a), b in pairs})
+            self.try_weights(
+                {name: a.lerp(b, share) if a.is_floating_point() else b for (name, a), b in pairs}
+            )
 
     def verdict(self) -> str:
         assert self.best is not None

@@ -94,7 +94,7 @@ class TrainingJob:
         name = self.output_dir.absolute().name
         inputs = [path for path in (self.dataset_dir, self.reference_dir) if isinstance(path, Path)]
         stems = {part.partition(".")[0].lower() for path in inputs for part in path.absolute().parts[1:]}
-        return "" if any(len(stem) > 3 and stem in name.lower() for stem in stems) else name
+        return "" if any(len(stem) > 2 and stem in name.lower() for stem in stems) else name
 
     @property
     def carried_options(self) -> dict[str, Any]:

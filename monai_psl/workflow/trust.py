@@ -16,6 +16,7 @@ from monai_psl.workflow.recipe import TRAIN_CONFIG, read_config
 _HARMLESS_MODULES = (
     "monai.data.dataloader",
     "monai.handlers.lr_schedule_handler",
+    "monai.handlers.stats_handler",
     "monai.handlers.validation_handler",
     "monai.losses.",
     "monai.transforms.compose",
@@ -36,6 +37,9 @@ _HARMLESS_MODULES = (
     "monai_psl.transforms.",
     "torch.optim.",
 )
+_DOWNLOADING_MODULES = ("monai.losses.perceptual",)
+_HARMLESS_EXPRESSIONS = ("$@network.parameters()",)
+_PLAIN_KEY = re.compile(r"[A-Za-z]\w*|_target_|_disabled_|_desc_")
 # Looking a name up imports it, so only names in these packages are looked up.
 _PUBLIC_NAME = re.compile(
     r"(monai\.(data|handlers|losses|transforms)|torch\.optim(\.lr_scheduler)?"
@@ -70,9 +74,7 @@ def first_untrusted(part: Any) -> str | None:
                 ):
                     continue
                 return str(target)
-            if odd := [
-                key for key in item if key != "_target_" and not re.fullmatch(r"[A-Za-z]\w*", str(key))
-            ]:
+            if odd := [key for key in item if not _PLAIN_KEY.fullmatch(str(key))]:
                 return str(odd[0])
             waiting += item.values()
     return "more items than any recipe needs"
@@ -81,12 +83,13 @@ def first_untrusted(part: Any) -> str | None:
 def _is_harmless(target: Any) -> bool:
     if not isinstance(target, str):
         return False
-    if target.isidentifier() and isinstance(module := _locator().get_component_module_name(target), str):
-        target = f"{module}.{target}"
+    if target.isidentifier() and isinstance(home := _locator().get_component_module_name(target), str):
+        target = f"{home}.{target}"
     elif not _PUBLIC_NAME.fullmatch(target):
         return False
     found = pydoc.locate(target)
-    return isinstance(found, type) and found.__module__.startswith(_HARMLESS_MODULES)
+    module = found.__module__ if isinstance(found, type) else ""
+    return module.startswith(_HARMLESS_MODULES) and not module.startswith(_DOWNLOADING_MODULES)
 
 
 @functools.cache
@@ -97,7 +100,9 @@ def _locator() -> ComponentLocator:
 @functools.cache
 def _shipped_parts() -> frozenset[str]:
     files = [*(model_folder(name) / TRAIN_CONFIG for name in BUNDLES), *OVERLAYS.glob("*.yaml")]
-    return frozenset(text for file in files for text in _parts(read_config(file)))
+    return frozenset(
+        [*_HARMLESS_EXPRESSIONS, *(text for file in files for text in _parts(read_config(file)))]
+    )
 
 
 def _parts(value: Any) -> Iterator[str]:

@@ -73,11 +73,13 @@ def test_the_same_weights_are_no_gain(held_out):
     assert (same.db, same.uncertainty_db, same.is_sure) == (0, 0, False)
 
 
-def test_selection_falls_back_on_half_the_step_and_then_on_the_start(held_out):
+def test_selection_falls_back_on_part_of_the_step_and_then_on_the_start(held_out):
     def chosen(share):
         selection = Selection(evaluator(held_out, 0.1), from_scratch=False)
         selection.try_weights({"share": torch.tensor(share)})
         selection.try_part_way()
         return float(selection.chosen.weights["share"])
 
-    assert [chosen(share) for share in (0.15, 0.24, 0.05, torch.nan)] == pytest.approx([0.15, 0.17, 0.1, 0.1])
+    assert [chosen(share) for share in (0.13, 0.24, 0.05, torch.nan)] == pytest.approx(
+        [0.13, 0.135, 0.1, 0.1]
+    )

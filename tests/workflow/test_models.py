@@ -42,6 +42,7 @@ def test_nothing_in_a_models_folder_is_run(model, train, sharp_nifti):
         {"loss": {"_target_": "builtins.open", "file": "ran", "mode": "w"}},
         {"loss": {"_target_": "monai_psl.losses.psl.Tensor.__init__"}},
         {"loss": {"_target_": "monai_psl.losses.PSLLoss", "_mode_": "debug"}},
+        {"loss": {"_target_": "PerceptualLoss", "spatial_dims": 2}},
         {"loss": "%other.yaml#loss"},
         {"validate": {"handlers": [{"_target_": "CheckpointSaver", "save_dir": "ran", "save_dict": {}}]}},
         {"train#trainer#seed": 1},

@@ -104,7 +104,13 @@ def test_the_papers_overlay_is_its_recipe(sharp_nifti):
 @pytest.mark.parametrize("model", ["cpsl", "psl", "hybrid"])
 def test_one_line_swaps_in_a_network_of_monais(train, sharp_scan, model):
     Path("unet.yaml").write_text(yaml.safe_dump({"network_def": UNET}))
-    train(model=model, overlays=["unet.yaml"], iterations=30, **{"train#trainer#max_epochs": 1})
+    train(
+        model=model,
+        overlays=["unet.yaml"],
+        iterations=30,
+        learning_rate=0.02,
+        **{"train#trainer#max_epochs": 1},
+    )
     assert monai_psl.load("model").spec.network == "monai.networks.nets.UNet"
     assert gain_db("model", sharp_scan) > 1.5
     assert record(train("again", model="model", iterations=1))["started_from"].startswith("weights")
@@ -177,6 +183,12 @@ def test_a_path_is_taken_as_meant(train, monkeypatch, tmp_path):
     assert train("~/$a#b::%c", iterations=1) == tmp_path / "home/$a#b::%c"
     assert [path.name for path in Path().iterdir()] == ["home"]
     assert record(train("~/again", model="~/$a#b::%c", iterations=1))["iterations"] == 1
+
+
+def test_a_wrong_recipe_leaves_no_checkpoint_in_the_way(train):
+    with pytest.raises(UsageError, match="Choose another loss"):
+        train(model="hybrid", loss={"_target_": "monai_psl.losses.PSLLoss", "laplace_scale_hu": 1})
+    assert list(Path("model").iterdir()) == []
 
 
 def test_divergence_stops_and_keeps_a_good_checkpoint(train):

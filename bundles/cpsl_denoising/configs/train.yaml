@@ -91,7 +91,7 @@ train:
     optimizer: "@optimizer"
     max_gradient_norm: 1.0
     budget: $@job.budget
-    max_epochs: 4
+    max_epochs: $@job.budget.epochs(at_most=4)
     precision: $@job.precision
     seed: $@job.seed
     distributed: $@job.distributed

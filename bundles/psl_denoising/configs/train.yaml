@@ -89,7 +89,7 @@ train:
     optimizer: "@optimizer"
     max_gradient_norm: 1.0
     budget: $@job.budget
-    max_epochs: 5
+    max_epochs: $@job.budget.epochs(at_most=5)
     precision: $@job.precision
     seed: $@job.seed
     distributed: $@job.distributed
