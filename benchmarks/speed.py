@@ -80,7 +80,7 @@ class Benchmark:
                     column = {
                         f"{SLICES} slices, whole process": f"{all_s:.1f} s, {self.pace(all_s / SLICES)}",
                         "One slice, whole process": f"{one_s:.2f} s, {one_s / torch_s:.2f}× `import torch`",
-                        "Two runs of 128 slices at once": f"{both_s:.1f} s, {both_s / all_s:.2f}× one alone",
+                        "Two whole runs at once": f"{both_s:.1f} s, {both_s / all_s:.2f}× one alone",
                     }
                 column[f"`{model}`, each further slice"] = (
                     f"{1000 * further_s:.0f} ms, {self.pace(further_s)}"

@@ -38,7 +38,9 @@ class Console:
         with self._meter("{desc}") as meter:
 
             def show(stage: str, done: int, total: int | None) -> None:
-                meter.set_description_str(f"{stage}: {done}{'' if total is None else f' of {total}'}", False)
+                meter.set_description_str(
+                    f"{stage}: {done}{' so far' if total is None else f' of {total}'}", False
+                )
                 meter.update()
 
             yield show
