@@ -1,27 +1,22 @@
 """Measure noise from the scan alone.
 
 Cells whose low frequencies hold no more power than noise explains are flat. They give the spectrum,
-and their level and direction are spread over the rest, because CT noise varies smoothly.
+and their level and direction are carried over the rest, because CT noise varies smoothly.
 """
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
-from torch.nn import functional
 
-from .cells import Cells, CellTransform, cell_transform, cut_cells
+from .cells import Cells, cut_cells
 from .field import NoiseField
 from .fills import without_fills
 from .fitting import bin_weights, fit_spectrum, level_and_direction, roughness_of_unit_noise, without_texture
+from .flat_cells import FlatCells
 from .neighbours import neighbour_indices, neighbour_step_mm
-from .weighting import low_end, lower_envelope, rise, spread
+from .weighting import local_mean, low_end, lower_envelope, rise
 
-_ANATOMY_BELOW = 0.07  # cycles per pixel
-_SILENT_HU = 0.35  # just above the noise of rounding to whole HU
-_TISSUE_ABOVE_HU = -500.0
-_AIR_BELOW_HU = -950.0
-_AIR_WEIGHT = 0.05
 # The cell's window blurs the spectrum, which weakens the measured direction by this factor.
 _DIRECTION_RESPONSE = 0.88
 # With more of the variance than this in the lowest band, what was measured is a smooth pattern.
@@ -55,113 +50,62 @@ def measure_noise(
 
 
 def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | None) -> NoiseField:
-    transform = cell_transform(cells.power.device)
-    coarse_power = _mean_power(cells, transform.radius < _ANATOMY_BELOW)
-    fine_power = _mean_power(cells, transform.radius > 2 * _ANATOMY_BELOW).clamp(min=1e-6)
-    silent = fine_power < _SILENT_HU**2
-    noise_like = cells.usable * ~silent * rise(cells.gaussianity, 0.66, 0.74)
-    is_tissue, is_body = cells.mean_hu > _TISSUE_ABOVE_HU, cells.mean_hu > _AIR_BELOW_HU
-    in_tissue, in_body = torch.where(is_tissue, 1.0, _AIR_WEIGHT), torch.where(is_body, 1.0, 0.2)
-    body = cells.usable * ~silent * is_body
+    flat = FlatCells(cells, positions_mm)
+    spectrum = _spectrum(flat, whole_scan)
+    expected_power = spectrum @ flat.transform.band_responses
+    whitening = bin_weights(flat.transform, expected_power, steepness=1, up_to=0.49)
+    own = level_and_direction(cells, flat.transform, whitening)
+    flatness = flat.flatness(own, expected_power)
+    local = _bounded(local_mean(own, flatness * flat.body_first, positions_mm), flat, flatness, spectrum)
 
-    # A first spectrum, from the cells with least coarse power, says how much of it noise explains.
-    coarseness = coarse_power / fine_power
-    candidates = noise_like * in_tissue + 1e-4 * body
-    flatness = candidates * (1 - rise(coarseness / low_end(coarseness, candidates), 2.5, 7.0))
-    spectrum = fit_spectrum(cells, transform, flatness / fine_power)
-    # In masked lungs, a small limb or large pixels, even those cells are full of anatomy.
-    textured = _textured(cells, transform, body, positions_mm)
-    lacks_tissue = 1 - rise((flatness * is_tissue * (1 - textured)).sum(), 3, 10)
-    doubtful = flatness * is_body * torch.where(is_tissue, textured, lacks_tissue)
-    none_flat = rise(doubtful.sum() / flatness.sum().clamp(min=1e-12), 0.2, 0.4)
-    if none_flat > 0:
-        quietness = (low_end(fine_power, body) / fine_power).clamp(max=1)
-        quietest = fit_spectrum(cells, transform, body * quietness**3 / fine_power)
-        spectrum = spectrum.lerp(without_texture(quietest), none_flat)
-    if whole_scan is not None:
-        evidence = (1 - none_flat) * flatness.sum()
-        spectrum = whole_scan.spectrum.to(spectrum).lerp(spectrum, evidence / (evidence + _FEW_CELLS))
-
-    expected = spectrum @ transform.band_responses
-    whitening = bin_weights(transform, expected, steepness=1, up_to=0.49)
-    local = level_and_direction(cells, transform, whitening)
-    variance = local[:, 0].square()
-    coarse_variance = coarse_power / expected[transform.radius < _ANATOMY_BELOW].mean()
-    flatness = noise_like * (1 - rise(coarse_variance / variance, 2.0, 6.0))
-    flatness = flatness * (1 - _stands_out(local, flatness, in_body, positions_mm))
-    flatness = flatness * (1 - none_flat * textured * is_tissue)
-    weight = flatness * in_tissue
-    along_z = _correlation_along_z(cells, whitening, weight / variance, positions_mm)
-    local = spread(local, flatness * in_body, positions_mm)
-
-    # Where anatomy fills every cell, its finest grain and its smoothest places still bound the noise.
-    bounded = body * torch.where(is_tissue, none_flat, 1.0)
-    if bounded.any():
-        finest = bin_weights(transform, expected, steepness=9, up_to=0.56)
-        bound = lower_envelope(level_and_direction(cells, transform, finest), bounded, positions_mm, 6)
-        if none_flat > 0:
-            smoothest_hu = lower_envelope(cells.least_roughness_hu[:, None], body, positions_mm, 6)[:, 0]
-            bound[:, 0] = bound[:, 0].minimum(1.2 * smoothest_hu / roughness_of_unit_noise(spectrum))
-        unknown = 1 - rise((flatness * in_body).sum() / bounded.sum(), 0.0, 0.02)
-        textured_lung = spread((bounded * (1 - flatness))[:, None], cells.usable + 0.1, positions_mm, 0.8)[
-            :, 0
-        ]
-        excess = rise(local[:, 0] / bound[:, 0].clamp(min=1e-3), 1.05, 1.35) * rise(textured_lung, 0.3, 0.7)
-        local = local.lerp(bound, excess.maximum(unknown * none_flat)[:, None])
-        weight = weight + 0.01 * none_flat * body
-
+    in_tissue = flatness * flat.tissue_first
+    weight = in_tissue + 0.01 * flat.none_flat * flat.body
+    has_noise = bool(weight.sum() > 0)
     if whole_scan is None:
         level_hu = (local[:, 0] * weight).sum() / weight.sum().clamp(min=1e-9)
-        noisy = _has_noise(cells, silent | (variance < (level_hu / 20) ** 2), weight, in_tissue)
-        noisy &= spectrum[0] < _SMOOTH_PATTERN_SHARE
-    else:
-        noisy = weight.sum() > 0
-    local = local * noisy
+        is_pattern = bool(spectrum[0] > _SMOOTH_PATTERN_SHARE)
+        has_noise = flat.outweigh_silent_ones(weight, own[:, 0] < level_hu / 20) and not is_pattern
+    local = local * has_noise
     return NoiseField(
         sigma_hu=local[:, 0],
         direction=local[:, 1:] / _DIRECTION_RESPONSE,
         flatness=flatness,
-        flat_tissue=flatness * is_tissue,
+        flat_tissue=flatness * flat.is_tissue,
         level_weight=weight,
         spectrum=spectrum,
-        correlation_along_z=along_z,
+        correlation_along_z=_correlation_along_z(cells, whitening, in_tissue / own[:, 0] ** 2, positions_mm),
         step_mm=neighbour_step_mm(positions_mm),
-        is_from_flat_cells=bool(none_flat < 0.3),
+        is_from_flat_cells=bool(flat.none_flat < 0.3),
     )
 
 
-def _textured(cells: Cells, transform: CellTransform, body: Tensor, positions_mm: np.ndarray) -> Tensor:
-    """1 for a cell that is much rougher than the smoothest parts of those around it, unless among streaks."""
-    direction = level_and_direction(cells, transform, 1.0 * (transform.radius > 2 * _ANATOMY_BELOW))[:, 1:]
-    around = spread(torch.cat([cells.least_roughness_hu[:, None].log(), direction], 1), body, positions_mm)
-    streaks = rise(torch.hypot(around[:, 1], around[:, 2]), 0.45, 0.65)
-    return rise(cells.roughness_hu / around[:, 0].exp(), 1.35, 1.7) * (1 - streaks)
+def _spectrum(flat: FlatCells, whole_scan: NoiseField | None) -> Tensor:
+    spectrum = fit_spectrum(flat.cells, flat.transform, flat.first_choice / flat.fine_power)
+    if flat.none_flat > 0:
+        quietness = (low_end(flat.fine_power, flat.body) / flat.fine_power).clamp(max=1)
+        quietest = fit_spectrum(flat.cells, flat.transform, flat.body * quietness**3 / flat.fine_power)
+        spectrum = spectrum.lerp(without_texture(quietest), flat.none_flat)
+    if whole_scan is None:
+        return spectrum
+    evidence = (1 - flat.none_flat) * flat.first_choice.sum()
+    return whole_scan.spectrum.to(spectrum).lerp(spectrum, evidence / (evidence + _FEW_CELLS))
 
 
-def _mean_power(cells: Cells, bins: Tensor) -> Tensor:
-    return cells.power @ (bins / bins.sum())
-
-
-def _stands_out(local: Tensor, flatness: Tensor, in_body: Tensor, positions_mm: np.ndarray) -> Tensor:
-    """1 for a cell of fine anatomy, which has little coarse power but far more than the noise around it.
-
-    Noise may stand out too: then the cells beside it are flat, or share the direction of its streaks.
-    """
-    amplitude = local[:, 0]
-    company = functional.avg_pool2d(flatness, 3, stride=1, padding=1, count_include_pad=False)
-    around = spread(local, flatness * in_body * company / amplitude, positions_mm, width_cells=2.0)
-    along_streaks = rise((local[:, 1:] * around[:, 1:]).sum(1), 0.15, 0.45)
-    allowed = around[:, 0].clamp(min=1e-3) * (1 + company**2 + 4 * along_streaks)
-    return rise(amplitude / allowed, 1.25, 1.8)
-
-
-def _has_noise(cells: Cells, silent: Tensor, noisy: Tensor, in_tissue: Tensor) -> Tensor:
-    """Whether flat cells with noise outweigh those without. A masked-out background has no vote."""
-    background = (cells.mean_hu - cells.mean_hu[:, :1, :1]).abs() < _SILENT_HU
-    votes = cells.usable * in_tissue
-    return noisy.sum() > torch.maximum(
-        (votes * (silent & ~background)).sum(), 0.005 * (votes * ~silent).sum()
-    )
+def _bounded(local: Tensor, flat: FlatCells, flatness: Tensor, spectrum: Tensor) -> Tensor:
+    """Where anatomy fills every cell, as in a lung, its finest grain and smoothest places bound the noise."""
+    cells, transform, positions_mm = flat.cells, flat.transform, flat.positions_mm
+    filled = flat.body * torch.where(flat.is_tissue, flat.none_flat, 1.0)
+    if not filled.any():
+        return local
+    finest = bin_weights(transform, spectrum @ transform.band_responses, steepness=9, up_to=0.56)
+    bound = lower_envelope(level_and_direction(cells, transform, finest), filled, positions_mm)
+    if flat.none_flat > 0:
+        smoothest_hu = lower_envelope(cells.least_roughness_hu[:, None], flat.body, positions_mm)[:, 0]
+        bound[:, 0] = bound[:, 0].minimum(1.2 * smoothest_hu / roughness_of_unit_noise(spectrum))
+    unknown = flat.none_flat * (1 - rise((flatness * flat.body_first).sum() / filled.sum(), 0.0, 0.02))
+    textured = local_mean((filled * (1 - flatness))[:, None], cells.usable + 0.1, positions_mm, 0.8)[:, 0]
+    excess = rise(local[:, 0] / bound[:, 0].clamp(min=1e-3), 1.05, 1.35) * rise(textured, 0.3, 0.7)
+    return local.lerp(bound, excess.maximum(unknown)[:, None])
 
 
 def _correlation_along_z(cells: Cells, whitening: Tensor, weight: Tensor, positions_mm: np.ndarray) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .field import NoiseField
 from .projection import project, smear, view_angles, water_equivalent
-from .weighting import spread
+from .weighting import local_mean
 
 STREAK_ANGLES = 48
 _DETECTOR_BINS = 64
@@ -30,7 +30,7 @@ def drawing_maps(hu: Tensor, field: NoiseField) -> Tensor:
 
     def mismatch(log_power: Tensor) -> Tensor:
         direction = torch.einsum("sahw,ca->schw", log_power.softmax(1), harmonics)
-        return field.direction - spread(direction, field.flatness, far_apart_mm)
+        return field.direction - local_mean(direction, field.flatness, far_apart_mm)
 
     errors = [
         (mismatch(scale * lengths).square().sum(1) * field.flatness).sum((1, 2))

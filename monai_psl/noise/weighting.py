@@ -20,7 +20,7 @@ def low_end(value: Tensor, weight: Tensor, share: float = 1 / 12) -> Tensor:
     return (ordered @ counted / counted.sum().clamp(min=1e-9)).clamp(min=1e-6)
 
 
-def spread(values: Tensor, weight: Tensor, positions_mm: np.ndarray, width_cells: float = 1.1) -> Tensor:
+def local_mean(values: Tensor, weight: Tensor, positions_mm: np.ndarray, width_cells: float = 1.1) -> Tensor:
     """Weighted local means of [slices, channels, h, w], which reach further where weight is scarce."""
 
     def gaussian(places: Tensor, width: float) -> Tensor:
@@ -36,10 +36,10 @@ def spread(values: Tensor, weight: Tensor, positions_mm: np.ndarray, width_cells
     return total[:, :-1] / total[:, -1:].clamp(min=1e-20)
 
 
-def lower_envelope(values: Tensor, weight: Tensor, positions_mm: np.ndarray, steepness: int) -> Tensor:
+def lower_envelope(values: Tensor, weight: Tensor, positions_mm: np.ndarray) -> Tensor:
     """Local means of [slices, channels, h, w] that follow the cells where the first channel is low."""
     lowness = weight
     for _ in range(3):
-        around = spread(values[:, :1].log(), lowness, positions_mm, width_cells=1.5)[:, 0].exp()
-        lowness = weight / (values[:, 0] / around).clamp(min=1) ** steepness
-    return spread(values, lowness, positions_mm, width_cells=1.5)
+        around = local_mean(values[:, :1].log(), lowness, positions_mm, width_cells=1.5)[:, 0].exp()
+        lowness = weight / (values[:, 0] / around).clamp(min=1) ** 6
+    return local_mean(values, lowness, positions_mm, width_cells=1.5)
