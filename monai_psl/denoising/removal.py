@@ -43,7 +43,7 @@ class Removal(NamedTuple):
 
 def removed_at(depth: Tensor, sparing: Tensor, full: Tensor) -> Tensor:
     on_sparing, on_full = _shares(depth)
-    return (sparing * on_sparing).addcmul_(full, on_full)
+    return sparing.mul(on_sparing).addcmul_(full, on_full)
 
 
 def solve(level: Level, source: Tensor, sparing: Tensor, full: Tensor, noise: NoiseField) -> Removal:

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from monai_psl.noise import CELL_PX, NoiseField
-from monai_psl.noise.blur import gaussian_blur
+from monai_psl.noise.blur import block_means, gaussian_blur
 
 # Widths in mm are meant for the pixels of clinical CT. On far larger ones they would spare all the noise.
 _USUAL_PIXEL_MM = (0.3, 1.2)
@@ -24,7 +24,7 @@ def in_pixels(width_mm: float, pixel_mm: tuple[float, float]) -> tuple[float, fl
 
 def even_out(residual: Tensor, error_variance: Tensor, noise: NoiseField) -> Tensor:
     """Among anatomy a network is less sure, and leaves more noise than in flat tissue. Remove more there."""
-    blocks = functional.avg_pool2d(error_variance[:, None], _BLOCK_PX, ceil_mode=True)
+    blocks = block_means(error_variance[:, None], _BLOCK_PX)
     sigma_hu = functional.interpolate(
         noise.sigma_hu[:, None], scale_factor=CELL_PX // _BLOCK_PX, mode="bilinear"
     )
@@ -48,7 +48,7 @@ def spare_drowned_lesions(residual: Tensor, noise: NoiseField, pixel_mm: tuple[f
     coarse_noise = noise.level_hu * float(noise.spectrum[:2].sum().sqrt()) * _SPARED_MM / np.mean(sigma_px)
     if not (share := float(np.interp(coarse_noise, _DROWNING, (0, 1)))):
         return residual
-    halved = functional.avg_pool2d(residual[:, None], 2, ceil_mode=True)
+    halved = block_means(residual[:, None], 2)
     # Halving and enlarging blur by one pixel themselves.
     row_px, column_px = (max(each**2 - 1, 0.5) ** 0.5 / 2 for each in sigma_px)
     low = gaussian_blur(halved, (row_px, column_px)) / gaussian_blur(halved[:1] * 0 + 1, (row_px, column_px))

@@ -73,7 +73,7 @@ class CPSL3DNet(Denoiser):
         sigma_hu = functional.interpolate(noise[:, :1], scale_factor=self.cell_px / 2, mode="bilinear")
         unit_hu = sigma_hu.clamp(min=0.01)
 
-        # This is `pixel_unshuffle`, at four times its speed.
+        # This is `pixel_unshuffle`, at several times its speed.
         quarters = [image[:, :, row::2, column::2] for row, column in ((0, 0), (0, 1), (1, 0), (1, 1))]
         slices = torch.stack(quarters, 2).expand(-1, 5, -1, -1, -1)
         phases = slices[:, 2]

@@ -1,4 +1,4 @@
-"""The one Gaussian blur of tensors."""
+"""Blurring and shrinking tensors."""
 
 import math
 
@@ -26,3 +26,16 @@ def _taps(sigma_px: float) -> list[float]:
     bell = [math.exp(-0.5 * (x / sigma_px) ** 2) if x != 0 else 1.0 for x in range(-radius, radius + 1)]
     total = sum(bell)
     return [weight / total for weight in bell]
+
+
+def block_means(images: Tensor, side: int) -> Tensor:
+    """Means over squares of ``[B, C, rows, columns]``. The last row and column complete those at the edge."""
+    missing = (0, -images.shape[3] % side, 0, -images.shape[2] % side)
+    if any(missing):
+        images = functional.pad(images, missing, mode="replicate")
+    for axis in (2, 3):
+        first, second, *others = images.unflatten(axis, (-1, side)).unbind(axis + 1)
+        images = first + second
+        for other in others:
+            images += other
+    return images.div_(side * side)

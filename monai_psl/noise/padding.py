@@ -3,6 +3,8 @@
 from torch import Tensor
 from torch.nn import functional
 
+from .blur import block_means
+
 _SHRINK = 4
 
 
@@ -22,7 +24,7 @@ def fill_padding(slices: Tensor) -> tuple[Tensor, Tensor | None]:
 def _local_means(sums: Tensor, known: Tensor) -> Tensor:
     """Means over blocks, for which ever larger blocks stand in where little is known."""
     rows, columns = sums.shape[2:]
-    sums, known = (functional.avg_pool2d(each, _SHRINK, ceil_mode=True) for each in (sums, known))
+    sums, known = (block_means(each, _SHRINK) for each in (sums, known))
     means = sums / known.clamp(min=1e-12)
     if max(rows, columns) > _SHRINK:
         means = _local_means(sums, known).lerp(means, (2 * known).clamp(max=1))
