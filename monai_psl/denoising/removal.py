@@ -23,7 +23,8 @@ _CELLS_IN_A_SLICE = 160
 # The covariance of the noise, the sparing residual and the full one, for a slab with no flat tissue.
 _USUAL_COVARIANCE = torch.tensor([[1.0, 0.86, 0.91], [0.86, 0.78, 0.8], [0.91, 0.8, 0.86]])
 _REMOVED_OF_TRENDS = (1.0, 0.15, 0.35)
-_FLAT_WITHIN = 1.6
+# A cell is flat if its estimate varies at most this many times as much as in that share of the cells.
+_FLAT_WITHIN, _FLATTEST = 1.3, 0.15
 _USUAL_WORTH_CELLS, _SLAB_WORTH_CELLS = 0.5, 10.0
 
 
@@ -128,7 +129,7 @@ def _flat_tissue_covariance(
     # What the estimate still shows in a cell is noise, or else anatomy. The cells that show least are flat.
     shown = (covariances[..., 0, 0] - 2 * covariances[..., 0, 2] + covariances[..., 2, 2]).clamp(min=1e-4)
     shown = shown / covariances[..., 0, 0].clamp(min=1e-4)
-    weight = weight * (_FLAT_WITHIN * low_end(shown, weight, share=1 / 4) / shown).clamp(max=1) ** 4
+    weight = weight * (_FLAT_WITHIN * low_end(shown, weight, share=_FLATTEST) / shown).clamp(max=1) ** 4
     # A trend is mostly anatomy. The little of it that is noise is taken from the spectrum.
     in_trend = source.new_tensor(_REMOVED_OF_TRENDS)
     covariances += (0.015 + 0.3 * noise.spectrum[0].clamp(max=0.15)) * torch.outer(in_trend, in_trend)
