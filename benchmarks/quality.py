@@ -1,6 +1,7 @@
 """Remake the quality tables of docs/results.md from a folder of low- and full-dose pairs.
 
     python benchmarks/quality.py PAIRS [--only TABLE ...] [--models NAME|MODEL ...] [LEVEL] [--write]
+    python benchmarks/quality.py PAIRS_OF_CONSECUTIVE_SLICES --only volumes [--write]
 
 PAIRS holds CASE/low.nii.gz and CASE/full.nii.gz. It may hold peers.json, which gives a case's PSNR window
 and the gain of other denoisers on it: {"CASE": {"window": [-160, 240], "gain_db": {"BM3D": 5.5}}}.
@@ -17,11 +18,12 @@ import numpy as np
 import simulated_truth
 import torch
 from results_page import add_table_options, show_tables
+from water_phantom import SINGLE_SLICES_MM
 
 import monai_psl
 from monai_psl.catalog import BUNDLES
 from monai_psl.cli.options import add_level_options
-from monai_psl.denoising import Level
+from monai_psl.denoising import Level, LoadedModel
 from monai_psl.errors import UsageError
 from monai_psl.evaluation import WindowedPSNRMetric, WindowedSSIMMetric
 from monai_psl.evaluation.baselines import TOTAL_VARIATION
@@ -36,6 +38,8 @@ from monai_psl.io.pairing import Counterparts
 
 LESIONS_MM_HU = ((8, -25), (6, -20), (4, 40))
 LESION_BLUR_PX = 0.8
+SPECK_MM = 1.3
+BLENDS = (0.75, 0.8, 0.85, 0.9, 0.95, 1.0)
 NOISE2VOID_ITERATIONS = 1000
 
 
@@ -67,10 +71,20 @@ class Case:
         discs = np.zeros_like(self.low)
         for image, rois in zip(discs, self.flat, strict=True):
             for roi in rois:
-                rows, columns = np.indices((roi.size_px,) * 2) - roi.size_px // 2
-                distance_mm = np.hypot(rows * self.scan.pixel_mm[0], columns * self.scan.pixel_mm[1])
-                roi.cut(image)[distance_mm < diameter_mm / 2] = contrast_hu
+                roi.cut(image)[self._distance_mm(roi) < diameter_mm / 2] = contrast_hu
         return np.stack([smooth(image, LESION_BLUR_PX) for image in discs])
+
+    def specks(self) -> np.ndarray:
+        """A dot of six times the low dose's noise, amid each flat region of every fourth slice."""
+        dots, peak_hu = np.zeros_like(self.low), 6 * self.noise_hu(self.low)
+        for image, rois in zip(dots[2::4], self.flat[2::4], strict=True):
+            for roi in rois:
+                roi.cut(image)[:] = peak_hu * np.exp2(-((2 * self._distance_mm(roi) / SPECK_MM) ** 2))
+        return dots
+
+    def _distance_mm(self, roi: Roi) -> np.ndarray:
+        rows, columns = np.indices((roi.size_px,) * 2) - roi.size_px // 2
+        return np.hypot(rows * self.scan.pixel_mm[0], columns * self.scan.pixel_mm[1])
 
     def _against_full(self, metric: Callable, image: np.ndarray) -> float:
         batches = (torch.from_numpy(slices)[:, None] for slices in (image, self.full))
@@ -93,32 +107,61 @@ def read_cases(folder: Path) -> list[Case]:
     return cases
 
 
-def score(case: Case, method: Method) -> list[float]:
-    """Gain, margin, shift, and the share of each lesion's contrast that is kept."""
-    denoised = case.run(method)
-    gain_db = case.psnr_db(denoised) - case.psnr_db(case.low)
+def best_gain_db(case: Case, denoised: np.ndarray) -> float:
+    """In its best blend with the input, which is how the peers were scored."""
+    blends = (case.low + share * (denoised - case.low) for share in BLENDS)
+    return max(map(case.psnr_db, blends)) - case.psnr_db(case.low)
+
+
+def common_scores(case: Case, model: LoadedModel) -> tuple[dict[str, float], np.ndarray]:
+    """What both tables begin with, and the result at the model's level."""
+    gain_db = best_gain_db(case, case.run(model_method("", model.at(Level(strength=1)))))
+    denoised = case.run(model_method("", model))
     tissue = np.stack([tissue_masks(smooth(image))["soft tissue"] for image in case.full])
-    scores = [gain_db, gain_db - case.best_peer_db, float(np.nanmean((denoised - case.low)[tissue]))]
-    for kind in LESIONS_MM_HU:
-        lesions = case.lesions(*kind)
-        response = case.run(method, lesions) - denoised
-        scores.append(np.nansum(response * lesions) / np.sum(lesions**2) if lesions.any() else np.nan)
+    scores = {
+        "Best gain (dB)": gain_db,
+        "Margin (dB)": gain_db - case.best_peer_db,
+        "Gain at the level (dB)": case.psnr_db(denoised) - case.psnr_db(case.low),
+        "Shift (HU)": float(np.nanmean((denoised - case.low)[tissue])),
+    }
+    return scores, denoised
+
+
+def slice_scores(case: Case, model: LoadedModel) -> dict[str, float]:
+    scores, denoised = common_scores(case, model)
+    for mm, hu in LESIONS_MM_HU:
+        lesions = case.lesions(mm, hu)
+        response = case.run(model_method("", model), lesions) - denoised
+        kept = np.nansum(response * lesions) / np.sum(lesions**2) if lesions.any() else np.nan
+        scores[f"{mm} mm, {hu:+} HU"] = kept
     return scores
 
 
-def models_table(cases: list[Case], models: list[str], level: Level) -> str:
-    columns = {"Gain (dB)": "+z.2f", "Margin (dB)": "+z.2f", "Shift (HU)": "+z.2f"}
-    columns |= {f"{mm} mm, {hu:+} HU": ".2f" for mm, hu in LESIONS_MM_HU}
+def volume_scores(case: Case, model: LoadedModel) -> dict[str, float]:
+    scores, strongest = common_scores(case, model)[0], model.at(Level(strength=1))
+    alone = strongest(case.low, spacing_mm=(SINGLE_SLICES_MM, *case.scan.pixel_mm))
+    scores["Neighbours add (dB)"] = scores["Best gain (dB)"] - best_gain_db(case, alone)
+    specks = case.specks()
+    peaks = specks == specks.max()
+    for name, each in (("Speck at the level", model), ("At strength 1", strongest)):
+        method = model_method("", each)
+        scores[name] = (case.run(method, specks) - case.run(method))[peaks].mean() / specks.max()
+    return scores
+
+
+def scores_table(
+    cases: list[Case], models: list[str], level: Level, score: Callable[[Case, LoadedModel], dict[str, float]]
+) -> str:
     tables = []
     for model in models:
         loaded = monai_psl.load(model, **vars(level))
-        method = model_method(Path(model).name, loaded)
-        scores = {case.name: score(case, method) for case in cases}
-        scores["**Mean**"] = list(np.ma.masked_invalid(list(scores.values())).mean(axis=0).filled(np.nan))
+        scores = {case.name: score(case, loaded) for case in cases}
+        columns = list(scores[cases[0].name])
+        scores["**Mean**"] = {key: np.nanmean([each[key] for each in scores.values()]) for key in columns}
         rows = [
-            {f"`{method.name}`, {loaded.level}": name}
-            | dict(zip(columns, map(format_number, values, columns.values()), strict=True))
-            for name, values in scores.items()
+            {f"`{Path(model).name}`, {loaded.level}": name}
+            | {key: format_number(each[key], "+z.2f" if "(" in key else ".2f") for key in columns}
+            for name, each in scores.items()
         ]
         tables.append(markdown_table(rows))
     return "\n\n".join(tables)
@@ -155,9 +198,8 @@ def hybrid_paper_table(cases: list[Case]) -> str:
 
 def main() -> None:
     tables: dict[str, Callable[[], str]] = {
-        "models": lambda: models_table(
-            read_cases(args.pairs), args.models, Level(args.dose_gain, args.noise_hu, args.strength)
-        ),
+        "models": lambda: scores_table(read_cases(args.pairs), args.models, level, slice_scores),
+        "volumes": lambda: scores_table(read_cases(args.pairs), args.models[:1], level, volume_scores),
         "psl-paper": lambda: psl_paper_table(read_cases(args.pairs), args.n2v_iterations),
         "hybrid-paper": lambda: hybrid_paper_table(read_cases(args.pairs)),
         "simulated": simulated_truth.table,
@@ -168,8 +210,10 @@ def main() -> None:
     add_level_options(parser)
     parser.add_argument("--models", nargs="+", default=list(BUNDLES), help="names or folders, for `models`")
     parser.add_argument("--n2v-iterations", type=int, default=NOISE2VOID_ITERATIONS, help="for each case")
+    parser.set_defaults(only=[name for name in tables if name != "volumes"])
     args = parser.parse_args()
     with exit_on_error():
+        level = Level(args.dose_gain, args.noise_hu, args.strength)
         show_tables(tables, args)
 
 

@@ -31,6 +31,8 @@ def _row(
         phantom, pixel_mm=pixel_mm, noise_hu=noise_hu, kernel=Kernel.named(kernel), overlap=overlap, seed=seed
     )
     body = clean > -950
+    span_hu = functional.max_pool2d(clean, 7, 1, 3) + functional.max_pool2d(-clean, 7, 1, 3)
+    flat = (clean > -200) & (span_hu < 0.7 * noise_hu)
 
     def ratio_db(worse: Tensor, better: Tensor) -> Tensor:
         errors = [((image - clean).square() * body).sum((1, 2)) for image in (worse, better)]
@@ -39,15 +41,19 @@ def _row(
     field = measure_noise(noisy.clamp(min=-1024), step_mm * torch.arange(SLICES))
     true_hu = functional.avg_pool2d((noisy - clean).square(), CELL_PX).sqrt()
     level = (field.sigma_hu / true_hu)[functional.avg_pool2d(clean, CELL_PX) > -950].median()
-    denoise = monai_psl.load("cpsl")
+    denoise = monai_psl.load("cpsl", strength=1)
     alone = denoise(noisy, spacing_mm=(100, pixel_mm, pixel_mm))
     fused, error_hu = denoise(noisy, spacing_mm=(step_mm, pixel_mm, pixel_mm), uncertainty=True)
+    left = (monai_psl.denoise(noisy, spacing_mm=(step_mm, pixel_mm, pixel_mm)) - clean)[flat].std() / (
+        noisy - clean
+    )[flat].std()
     added_db, standardised = ratio_db(alone, fused), ((fused - clean) / error_hu)[body]
     return {
         "Scan": f"{region}, {kernel}, {noise_hu} HU",
         "Thickness / step, mm": f"{thickness_mm:g} / {step_mm:g}",
         "Level, measured over true": f"{level:.2f}",
         "Slice correlation (true)": f"{field.slice_correlation:.2f} ({overlap:.2f})",
+        "Noise left at dose gain 4": f"{left:.2f}",
         "Gain alone, dB": f"{ratio_db(noisy, alone).mean():.1f}",
         "Neighbours add": f"{added_db.mean():+.2f}",
         "At the worst slice": f"{added_db.min():+.2f}",

@@ -38,7 +38,6 @@ from monai_psl.denoising.device import autocast
 from monai_psl.engines import DenoiserTrainer
 from monai_psl.evaluation.baselines import GUIDED_FILTER
 from monai_psl.io import write_dicom_series, write_nifti
-from monai_psl.networks import PaperPSLNet
 from monai_psl.noise import measure_noise
 
 SPEED_PAGE = RESULTS_PAGE.with_name("speed.md")
@@ -134,18 +133,6 @@ class Benchmark:
             rows.append(self.row(name, seconds(run, 5)))
         header = "One 512×512 slice in memory", "ms", "As fast as RED-CNN"
         return f"{markdown(header, rows)}\n\n{convolution_rate(network, hu[None])}"
-
-    @torch.no_grad()
-    def paper(self) -> str:
-        hu, network = torch.from_numpy(volume(1))[None], PaperPSLNet().eval()
-        results, runs = {}, {"plain": functools.partial(peers.transcribed_psl, network), "ours": network}
-        plain_s, ours_s = (
-            seconds(lambda name=name: results.update({name: runs[name](hu)[:, :1]}), 2) for name in runs
-        )
-        rms_hu = (results["ours"] - results["plain"]).square().mean().sqrt()
-        rows = [["Plain transcription", f"{plain_s:.2f}", "1×", "0"]]
-        rows.append(["`PaperPSLNet`", f"{ours_s:.2f}", f"{plain_s / ours_s:.2f}×", f"{rms_hu:.3f}"])
-        return markdown(("The PSL paper's network, one slice", "s", "Speed", "RMS difference, HU"), rows)
 
     def interfaces(self) -> str:
         names = ["command line", "Python", "bundle"] + (["Deploy"] if self.deploy_python else [])
@@ -317,7 +304,7 @@ def training_shares(scan: Path, out: Path, model: str) -> tuple[str, str]:
 
 
 if __name__ == "__main__":
-    tables = ("study", "networks", "paper", "bank", "interfaces", "inputs", "commands", "training")
+    tables = ("study", "networks", "bank", "interfaces", "inputs", "commands", "training")
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"any of {', '.join(tables)}")
     parser.add_argument(
