@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from monai_psl.data.patch_source import Sample
+from monai_psl.errors import UsageError
 from monai_psl.noise import CELL_PX, MAP_CHANNELS
 from monai_psl.noise.field import DIRECTION
 
@@ -26,7 +27,11 @@ def transformed(sample: Sample, steps: Sequence[Callable[[Any], Any]]) -> list[S
     """
     results = [{key: part if key == "noise" else MetaTensor(part) for key, part in sample.items()}]
     for step in steps:
-        outputs = [step(result) for result in results]
+        try:
+            outputs = [step(result) for result in results]
+        except (KeyError, ValueError, RuntimeError) as error:
+            shapes = ", ".join(f"{key} {list(part.shape)}" for key, part in sample.items())
+            raise UsageError(f"{type(step).__name__} failed on a sample of {shapes}: {error}") from error
         results = [_followed(one) for each in outputs for one in (each if isinstance(each, list) else [each])]
     # No stock transform knows how to turn a streak's direction, so the maps are taken as they were at first.
     return [

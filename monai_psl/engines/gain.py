@@ -20,13 +20,16 @@ from torch import Tensor
 
 #: The sums that are kept for each tile, output and kind of tissue.
 PIXELS, ERROR, COARSE_DIVERGENCE, FINE_DIVERGENCE, NOISE, NOISE_LEFT, SHIFT = range(7)
-#: The outputs are the estimate of lowest error and the one that levels use. The tissues are soft and other.
-ESTIMATE, SOFT = 0, 0
+#: The outputs are the estimate of lowest error and the one that levels use.
+ESTIMATE = 0
+#: The kinds of tissue. The last is whatever lies so near -1024 HU that its noise is clipped.
+SOFT, OTHER, CLIPPED = range(3)
 
 # By how much the measured variance may be wrong. Coarse noise is hard to tell from anatomy.
 _COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.15
 # One-sided, and on top of the worst case above.
 _CONFIDENCE = 0.975
+_LEAST_ERROR = 0.08  # of the noise's variance, which is a gain of 11 dB
 _FEWEST_TILES = 2
 _UNKNOWN_DB = 99.0
 _NEGLIGIBLE_DB = 0.01
@@ -100,14 +103,15 @@ class Gain:
     def between(cls, start: Scores, other: Scores) -> Gain:
         if not (other.tiles.isfinite().all() and other.findings_kept.isfinite().all()):
             return cls(-_UNKNOWN_DB, 0.0, "gave values that are not finite")
-        db, chance_db, bias_db = _compare(start, other, ESTIMATE, slice(None))
+        db, chance_db, bias_db = _compare(start, other, ESTIMATE, slice(CLIPPED))
         parts = {
-            "may be worse in soft tissue": _compare(start, other, ESTIMATE, slice(SOFT, SOFT + 1)),
-            "may be worse at the default level": _compare(start, other, -1, slice(None)),
+            "may be worse in soft tissue": _compare(start, other, ESTIMATE, slice(OTHER)),
+            "may be worse at the default level": _compare(start, other, -1, slice(CLIPPED)),
         }
         drawbacks = [name for name, (part_db, _, bias) in parts.items() if part_db - bias < -_NEGLIGIBLE_DB]
         lost = start.findings_kept_at_level - other.findings_kept_at_level
-        if (lost > _CONTRAST_THAT_MAY_BE_LOST).any():
+        # Specks must show at any level. Faint lesions are the second estimate's to keep, if there is one.
+        if max(lost[0, -1], lost[1].max()) > _CONTRAST_THAT_MAY_BE_LOST:
             drawbacks.append("keep less of faint lesions or specks")
         return cls(db, min(chance_db + bias_db, _UNKNOWN_DB), drawbacks[0] if drawbacks else "")
 
@@ -119,11 +123,12 @@ def _compare(start: Scores, other: Scores, output: int, tissues: slice) -> tuple
     falls, pixels = _risk(change).sum(1), before[..., PIXELS].sum(1)
     if pixels.sum() == 0:
         return 0.0, 0.0, 0.0
-    fall, total = float(falls.sum()), before.sum((0, 1))
-    error_before = float(total[ERROR])
+    fall, total = float(falls.sum()), before.sum(0)
+    error_before = float(total[:, ERROR].sum())
     if not start.referenced:
-        # The whole error is a small difference of large sums. It is at least the noise that gets through.
-        error_before = float(max(_risk(total) - total[NOISE], total[NOISE_LEFT]))
+        # The whole error is a small difference of large sums, so it needs a floor.
+        floor = total[:, NOISE_LEFT].maximum(_LEAST_ERROR * total[:, NOISE])
+        error_before = float((_risk(total) - total[:, NOISE]).maximum(floor).sum())
         error_before = max(error_before, fall + float(after[..., NOISE_LEFT].sum()))
     error_after = max(error_before - fall, 1e-9)
 
@@ -137,6 +142,9 @@ def _compare(start: Scores, other: Scores, output: int, tissues: slice) -> tuple
     bias = 2 * (
         _COARSE_VARIANCE_ERROR * moved[COARSE_DIVERGENCE] + _FINE_VARIANCE_ERROR * moved[FINE_DIVERGENCE]
     )
+    if tissues.stop == CLIPPED:
+        # Where noise is clipped SURE does not hold, so a change there is never a gain, and may be a loss.
+        bias += _risk((start.tiles - other.tiles)[:, output, CLIPPED]).sum().abs()
 
     def gain_db(allowance: float) -> float:
         return 10 * math.log10(max(error_before, 1e-9) / min(error_after + allowance, 1e300))

@@ -21,6 +21,7 @@ from monai_psl.denoising.device import autocast
 from monai_psl.engines.batches import Batch, BatchTransform, PatchBatches, to_device
 from monai_psl.engines.budget import Budget
 from monai_psl.errors import PslError, UsageError
+from monai_psl.losses.stock import for_patch_labels
 
 _REPORT_EVERY_S = 0.5
 # A loss this many times the first one's size has diverged, although it is finite.
@@ -169,8 +170,9 @@ class DenoiserTrainer(Trainer):
         with torch.no_grad():
             batch = to_device(batchdata, self.state.device)
             batch["progress"] = self.budget.progress(self.state.iteration - 1)
+            loss = self.loss_function
             if self.patch_batches is not None and "valid" in batch:
-                batch = self.patch_batches(batch, self.transform)
+                batch, loss = self.patch_batches(batch, self.transform), for_patch_labels(loss)
             elif self.transform is not None:
                 batch = self.transform(batch)
         self.state.output = output = _StepOutput(image=batch["image"], label=batch["label"])
@@ -181,7 +183,7 @@ class DenoiserTrainer(Trainer):
             output["pred"] = self.inferer(batch["image"], self._forward, *noise)
             with torch.autocast(self.state.device.type, enabled=False):
                 self.fire_event(IterationEvents.FORWARD_COMPLETED)
-                output["loss"] = self.loss_function(output["pred"], batch["label"])
+                output["loss"] = loss(output["pred"], batch["label"])
                 self.fire_event(IterationEvents.LOSS_COMPLETED)
                 self.optimizer.zero_grad()
                 output["loss"].backward()

@@ -18,10 +18,10 @@ from monai_psl.denoising.device import autocast
 from monai_psl.engines.batches import Batch, to_device
 from monai_psl.engines.gain import Gain, Scores, add_up
 from monai_psl.engines.trainer import without_errors
-from monai_psl.noise import MAP_CHANNELS
+from monai_psl.noise import MAP_CHANNELS, sigma_map
 from monai_psl.noise.blur import gaussian_blur
 from monai_psl.transforms.findings import draw_findings
-from monai_psl.transforms.recorrupt import draw_like
+from monai_psl.transforms.recorrupt import clipped_below_hu, draw_like
 
 _EPSILON = 0.1
 _COARSE_PX = (2.0, 2.0)  # keeps what varies more slowly than about 0.09 cycles a pixel
@@ -61,7 +61,8 @@ class GainEvaluator(Evaluator):
         self._results: list[tuple[Tensor, Tensor, Tensor]] = []
         self.add_event_handler(Events.EPOCH_STARTED, self._results.clear)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._conclude)
-        self._register_handlers(val_handlers or ())
+        self.handlers = list(val_handlers or ())
+        self._register_handlers(self.handlers)
 
     @property
     def slices(self) -> list[Batch]:
@@ -179,15 +180,16 @@ def _middle(stacks: Tensor) -> Tensor:
     return stacks[:, stacks.shape[1] // 2, None]
 
 
-def _tissue_weights(batch: Batch, noisy: Tensor) -> tuple[Tensor, Tensor]:
-    """Of soft tissue, which is read in the narrowest window, and of the rest."""
+def _tissue_weights(batch: Batch, noisy: Tensor) -> list[Tensor]:
+    """Of soft tissue, which is read in the narrowest window; of the rest; and of where noise is clipped."""
     if "valid" not in batch:
-        return torch.ones_like(noisy), torch.zeros_like(noisy)
+        return [torch.ones_like(noisy), torch.zeros_like(noisy), torch.zeros_like(noisy)]
     local_hu = gaussian_blur(noisy, _COARSE_PX, "replicate")
-    soft = (local_hu > _SOFT_TISSUE_HU[0]) & (local_hu < _SOFT_TISSUE_HU[1])
-    return batch["valid"] * soft, batch["valid"] * ~soft * torch.where(
-        local_hu > _AIR_BELOW_HU, 1.0, _AIR_WEIGHT
-    )
+    weight = batch["valid"] * torch.where(local_hu > _AIR_BELOW_HU, 1.0, _AIR_WEIGHT)
+    sigma_hu = sigma_map(batch["noise"], (noisy.shape[2], noisy.shape[3]))
+    clipped = (local_hu - 2 * sigma_hu < clipped_below_hu(noisy)) & ("label" not in batch)
+    soft = (local_hu > _SOFT_TISSUE_HU[0]) & (local_hu < _SOFT_TISSUE_HU[1]) & ~clipped
+    return [weight * soft, weight * ~(soft | clipped), weight * clipped]
 
 
 def _tile_sums(per_pixel: Tensor) -> Tensor:

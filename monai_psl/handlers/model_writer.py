@@ -50,6 +50,9 @@ class ModelWriter:
 
     def attach(self, trainer: DenoiserTrainer) -> None:
         self.trainer, self.console = trainer, Console(self.quiet or trainer.state.rank > 0)
+        # A config cannot give MONAI's EarlyStopHandler the trainer, which is built from it.
+        for handler in filter(lambda handler: hasattr(handler, "set_trainer"), self.evaluator.handlers):
+            handler.set_trainer(trainer)
         trainer.add_event_handler(TrainerEvents.PREPARING, self._check_output)
         trainer.add_event_handler(Events.STARTED, self._begin)
         trainer.add_event_handler(Events.COMPLETED, self._write)

@@ -27,6 +27,8 @@ def build_network(name: str, arguments: Mapping[str, Any], method: str, scaling:
             return kind(**{**arguments, **scaling})
         if "." in name and callable(kind):
             return as_denoiser(kind(**arguments), method, scaling)
+    except ImportError as error:
+        raise PslError(f"{name} needs a package that is not installed: {error}") from error
     except (TypeError, ValueError, LookupError, RuntimeError, AssertionError, ArithmeticError) as error:
         raise PslError(f"The model's network_args do not suit {name}: {error}") from error
     raise PslError(f"The model's network {name!r} is no Denoiser that is installed here.")

@@ -68,6 +68,13 @@ def draw_like(image: Tensor, noise: Tensor, seed: int) -> Tensor:
     return torch.where(absent[..., None, None], drawn[:, slices // 2, None], drawn)
 
 
+def clipped_below_hu(image: Tensor) -> Tensor:
+    """``[B, 1, 1, 1]``: the scanner's lowest value, where pixels pile up at it; and else minus infinity."""
+    lowest_hu = image.amin((1, 2, 3), keepdim=True)
+    piled_up = (image <= lowest_hu + 0.01).float().mean((1, 2, 3), keepdim=True) > 0.005
+    return torch.where(piled_up & (lowest_hu < _AIR_BELOW_HU), lowest_hu, -math.inf)
+
+
 def stand_ins(image: Tensor) -> Tensor:
     """``[B, slices]``: true for the middle slice, and wherever it stands in for a missing neighbour."""
     return (image == image[:, image.shape[1] // 2, None]).flatten(2).all(2)

@@ -13,7 +13,7 @@ from monai_psl.denoising.device import autocast
 from monai_psl.networks import Denoiser
 from monai_psl.noise import MAP_CHANNELS
 from monai_psl.transforms.findings import draw_findings, weighted_label
-from monai_psl.transforms.recorrupt import Recorruptd, make_label, stand_ins
+from monai_psl.transforms.recorrupt import Recorruptd, clipped_below_hu, make_label, stand_ins
 
 _KEPT_RESIDUAL = 0.15
 
@@ -56,6 +56,7 @@ class Refined(Recorruptd):
             self._frozen, self._renewals = copy.deepcopy(self.teacher).eval(), renewals
         if stand_ins(image).all():
             image = image[:, :1]
+        lowest_hu = clipped_below_hu(image).repeat(self.repeats, 1, 1, 1)
         if renewals:
             image = self._estimate(image, noise[:, :MAP_CHANNELS]).lerp(image, _KEPT_RESIDUAL)
         if self.findings:
@@ -65,7 +66,7 @@ class Refined(Recorruptd):
         if renewals:
             target, maps = image[:, image.shape[1] // 2, None], noise[:, :MAP_CHANNELS]
             label = make_label(target, target, maps, valid, target_variance=0.0)
-            noisy = image + self.recorrupt.draw(image, noise)
+            noisy = (image + self.recorrupt.draw(image, noise)).maximum(lowest_hu)
         else:
             noisy, maps, label = self.recorrupt(image, noise, valid)
         label = weighted_label(label, places) if self.findings else label

@@ -35,6 +35,7 @@ _HARMLESS_MODULES = (
     "monai_psl.losses.",
     "monai_psl.optimizers",
     "monai_psl.transforms.",
+    "torch.nn.modules.loss",
     "torch.optim.",
 )
 _DOWNLOADING_MODULES = ("monai.losses.perceptual",)
@@ -42,7 +43,7 @@ _HARMLESS_EXPRESSIONS = ("$@network.parameters()",)
 _PLAIN_KEY = re.compile(r"[A-Za-z]\w*|_target_|_disabled_|_desc_")
 # Looking a name up imports it, so only names in these packages are looked up.
 _PUBLIC_NAME = re.compile(
-    r"(monai\.(data|handlers|losses|transforms)|torch\.optim(\.lr_scheduler)?"
+    r"(monai\.(data|handlers|losses|transforms)|torch\.(nn|optim|optim\.lr_scheduler)"
     r"|monai_psl\.(data|engines|evaluation\.noise2void|handlers|losses|optimizers|transforms))\.[A-Z]\w*"
 )
 _NUMBER = re.compile(r"(?<![\w.])\d[\d.]*(e-?\d+)?")

@@ -68,6 +68,11 @@ def test_a_lower_error_is_no_gain_if_it_costs_specks(held_out):
     assert "specks" in gain(held_out, 0.1, 0.7, checks_findings=True).drawback
 
 
+def test_a_change_where_noise_is_clipped_is_never_a_gain(held_out):
+    in_air = [{**batch, "image": (batch["image"] - 1000).clamp(min=-1024)} for batch in held_out]
+    assert not gain(in_air, 0.1, 0.3).is_sure
+
+
 def test_the_same_weights_are_no_gain(held_out):
     same = gain(held_out, 0.5, 0.5)
     assert (same.db, same.uncertainty_db, same.is_sure) == (0, 0, False)

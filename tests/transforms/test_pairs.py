@@ -34,6 +34,14 @@ def test_refinement_targets_a_frozen_estimate_and_keeps_the_neighbours(stacks):
     assert torch.equal(refine({**batch, "progress": 0.9})["label"], late["label"])
 
 
+@torch.no_grad()
+def test_refinement_clips_its_noise_as_the_scanner_did(stacks):
+    refine = Refined(teacher=monai_psl.load("cpsl", device="cpu").network, renew_at=[0])
+    batch = {**stacks[0], "progress": 0}
+    assert refine(batch)["image"].min() < -1050
+    assert refine({**batch, "image": batch["image"].clamp(min=-1024)})["image"].min() == -1024
+
+
 @pytest.mark.parametrize("channels", [1, 3])
 def test_erasing_inserted_findings_costs_more_than_squared_error_says(stacks, channels):
     torch.manual_seed(0)

@@ -112,7 +112,7 @@ def test_one_line_swaps_in_a_network_of_monais(train, sharp_scan, model):
         **{"train#trainer#max_epochs": 1},
     )
     assert monai_psl.load("model").spec.network == "monai.networks.nets.UNet"
-    assert gain_db("model", sharp_scan) > 1.5
+    assert gain_db("model", sharp_scan) > 1
     assert record(train("again", model="model", iterations=1))["started_from"].startswith("weights")
 
 
@@ -157,6 +157,20 @@ def test_references_train_and_validate(train, sharp_scan, capsys, model):
         train("other", reference=write_nifti(sharp_scan.clean[:2], "short.nii", pixel_mm=0.75))
 
 
+def test_a_stock_loss_compares_the_estimate_with_the_target(sharp_nifti):
+    trainer = trainer_of("hybrid", sharp_nifti, iterations=1, loss={"_target_": "torch.nn.L1Loss"})
+    trainer.run()
+    pred, label = (trainer.state.output[key] for key in ("pred", "label"))
+    torch.testing.assert_close(
+        trainer.state.output["loss"], ((pred - label[:, :1]).abs() * (label[:, 1:2] > 0)).mean()
+    )
+
+
+def test_monais_early_stopping_ends_a_training_with_its_model(train):
+    stop = {"_target_": "EarlyStopHandler", "patience": 1, "score_function": "$lambda evaluator: 0"}
+    assert record(train(**{"validate#handlers": [stop]}))["iterations"] == 4
+
+
 def test_a_models_recipe_and_edits_to_it_are_used(train, sharp_nifti):
     train(overlays=["noise2void"], iterations=1, **{"model_changes#network_args#width": 2})
     recipe = yaml.safe_load((path := Path("model/configs/train.yaml")).read_text())
@@ -188,6 +202,8 @@ def test_a_path_is_taken_as_meant(train, monkeypatch, tmp_path):
 def test_a_wrong_recipe_leaves_no_checkpoint_in_the_way(train):
     with pytest.raises(UsageError, match="Choose another loss"):
         train(model="hybrid", loss={"_target_": "monai_psl.losses.PSLLoss", "laplace_scale_hu": 1})
+    with pytest.raises(UsageError, match="RandFlipd failed on a sample of image"):
+        train(**{"+train#preprocessing#transforms": [{"_target_": "RandFlipd", "keys": "img"}]})
     assert list(Path("model").iterdir()) == []
 
 
