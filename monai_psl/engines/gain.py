@@ -25,8 +25,9 @@ ESTIMATE = 0
 #: The kinds of tissue. The last is whatever lies so near -1024 HU that its noise is clipped.
 SOFT, OTHER, CLIPPED = range(3)
 
-# By how much the measured variance may be wrong. Coarse noise is hard to tell from anatomy.
-_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.15
+# How much of the measured variance may not be noise to be rid of. A quarter of a quarter-dose scan's is in
+# its full-dose partner too, by which users judge. Coarse noise is, besides, hard to tell from anatomy.
+_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.25
 # One-sided, and on top of the worst case above.
 _CONFIDENCE = 0.975
 _LEAST_ERROR = 0.08  # of the noise's variance, which is a gain of 11 dB
