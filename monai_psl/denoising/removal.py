@@ -25,7 +25,7 @@ _USUAL_COVARIANCE = torch.tensor([[1.0, 0.86, 0.91], [0.86, 0.78, 0.8], [0.91, 0
 _REMOVED_OF_TRENDS = (1.0, 0.15, 0.35)
 # A cell is flat if its estimate varies at most this many times as much as in that share of the cells.
 _FLAT_WITHIN, _FLATTEST = 1.3, 0.15
-_USUAL_WORTH_CELLS, _SLAB_WORTH_CELLS = 0.5, 10.0
+_USUAL_WORTH_CELLS, _SLAB_WORTH_CELLS = 2.0, 10.0
 
 
 class Removal(NamedTuple):

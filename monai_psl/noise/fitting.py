@@ -34,7 +34,7 @@ def without_texture(spectrum: Tensor) -> Tensor:
     soft = spectrum.new_tensor(_SOFT_KERNEL_SPECTRUM)
     coarse = len(soft) - 2
     ceiling = soft[:coarse] * spectrum[coarse : len(soft)].sum() / soft[coarse:].sum()
-    limited = torch.cat([spectrum[:coarse].minimum(ceiling), spectrum[coarse:]])
+    limited = torch.cat([spectrum[:coarse].minimum(ceiling), spectrum[coarse:]]) + 1e-12
     return limited / limited.sum()
 
 

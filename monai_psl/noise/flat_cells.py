@@ -13,6 +13,8 @@ _ANATOMY_BELOW = 0.07  # cycles per pixel
 _SILENT_HU = 0.35  # just above the noise of rounding to whole HU
 _TISSUE_ABOVE_HU = -500.0
 _AIR_BELOW_HU = -950.0
+# Coarse over fine power. The softest head kernels reach 18, and cells with edges far more.
+_COARSEST_NOISE = (25.0, 45.0)
 
 
 class FlatCells:
@@ -46,9 +48,12 @@ class FlatCells:
         chosen = candidates * (1 - rise(coarseness / low_end(coarseness, candidates), 2.5, 7.0))
         self._textured = self._find_textured()
         lacks_tissue = 1 - rise((chosen * self.is_tissue * (1 - self._textured)).sum(), 3, 10)
-        doubtful = chosen * is_body * torch.where(self.is_tissue, self._textured, lacks_tissue)
+        doubtful = is_body * torch.where(self.is_tissue, self._textured, lacks_tissue)
         self.first_choice = chosen
-        self.none_flat = rise(doubtful.sum() / chosen.sum().clamp(min=1e-12), 0.2, 0.4)
+        shares = chosen / chosen.sum().clamp(min=1e-12)
+        too_coarse = rise((shares * coarseness).sum(), *_COARSEST_NOISE)
+        too_few = 1 - rise(chosen.sum(), 0.5, 1.5)
+        self.none_flat = rise((shares * doubtful).sum(), 0.2, 0.4).maximum(too_coarse).maximum(too_few)
 
     def flatness(self, local: Tensor, expected_power: Tensor) -> Tensor:
         """From 1 where the coarse power is no more than noise of this spectrum explains, to 0.

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .field import NoiseField
+from .blur import block_means
+from .field import CELL_PX, NoiseField
 from .measure import measure_noise
 from .padding import fill_padding
 
@@ -14,7 +15,7 @@ from .padding import fill_padding
 _USUAL, _COARSEST = 0.235, 0.165
 _TRIED_FACTORS = (1, 2, 4, 8, 16)
 _FEWEST_PX = 24
-_MOST_LOST = 0.33
+_MOST_LOST = 0.36  # of the noise; enlarging by repeating pixels comes just below it
 
 
 def find_grain(hu: Tensor) -> tuple[float, NoiseField]:
@@ -35,11 +36,18 @@ def find_grain(hu: Tensor) -> tuple[float, NoiseField]:
             break
     if factor > 1:
         small = shrink(hu, factor)
-        seen, lost = measure_noise(small), hu - resample(fill_padding(small)[0], (hu.shape[1], hu.shape[2]))
-        # At a coarse scale anatomy can pass for noise, but then the slices hold finer things too.
-        if lost.abs().nanmedian() < _MOST_LOST * seen.level_hu:
+        seen = measure_noise(small)
+        if _holds_all_detail(small, hu, seen):
             return factor, seen
     return 1.0, field
+
+
+def _holds_all_detail(small: Tensor, hu: Tensor, noise: NoiseField) -> bool:
+    """At a coarse scale anatomy can pass for noise, but then its cells hold finer things too."""
+    lost = (hu - resample(fill_padding(small)[0], (hu.shape[1], hu.shape[2]))).abs_().nan_to_num_(0.0)
+    lost = functional.adaptive_avg_pool2d(lost, (small.shape[1], small.shape[2]))
+    lost_hu, flat = block_means(lost[:, None], CELL_PX)[:, 0], noise.flat_tissue
+    return bool(flat.sum() > 2 and (lost_hu * flat).sum() < _MOST_LOST * (noise.sigma_hu * flat).sum())
 
 
 def shrink(hu: Tensor, factor: float) -> Tensor:

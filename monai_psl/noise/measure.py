@@ -51,11 +51,16 @@ def measure_noise(
 
 def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | None) -> NoiseField:
     flat = FlatCells(cells, positions_mm)
-    spectrum = _spectrum(flat, whole_scan)
-    expected_power = spectrum @ flat.transform.band_responses
-    whitening = bin_weights(flat.transform, expected_power, steepness=1, up_to=0.49)
-    own = level_and_direction(cells, flat.transform, whitening)
-    flatness = flat.flatness(own, expected_power)
+    fitted = fit_spectrum(cells, flat.transform, flat.first_choice / flat.fine_power)
+    while True:
+        spectrum = _trusted(fitted, flat, whole_scan)
+        expected_power = spectrum @ flat.transform.band_responses
+        whitening = bin_weights(flat.transform, expected_power, steepness=1, up_to=0.49)
+        own = level_and_direction(cells, flat.transform, whitening)
+        flatness = flat.flatness(own, expected_power)
+        if flat.none_flat == 1 or flatness.sum() > 0.3:
+            break
+        flat.none_flat = torch.ones_like(flat.none_flat)  # the first choice was of edges
     local = _bounded(local_mean(own, flatness * flat.body_first, positions_mm), flat, flatness, spectrum)
 
     in_tissue = flatness * flat.tissue_first
@@ -63,7 +68,7 @@ def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | No
     has_noise = bool(weight.sum() > 0)
     if whole_scan is None:
         level_hu = (local[:, 0] * weight).sum() / weight.sum().clamp(min=1e-9)
-        is_pattern = bool(spectrum[0] > _SMOOTH_PATTERN_SHARE)
+        is_pattern = bool(fitted[0] > _SMOOTH_PATTERN_SHARE)
         has_noise = flat.outweigh_silent_ones(weight, own[:, 0] < level_hu / 20) and not is_pattern
     local = local * has_noise
     return NoiseField(
@@ -79,8 +84,8 @@ def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | No
     )
 
 
-def _spectrum(flat: FlatCells, whole_scan: NoiseField | None) -> Tensor:
-    spectrum = fit_spectrum(flat.cells, flat.transform, flat.first_choice / flat.fine_power)
+def _trusted(spectrum: Tensor, flat: FlatCells, whole_scan: NoiseField | None) -> Tensor:
+    """The fitted spectrum, as far as flat cells bear it out."""
     if flat.none_flat > 0:
         quietness = (low_end(flat.fine_power, flat.body) / flat.fine_power).clamp(max=1)
         quietest = fit_spectrum(flat.cells, flat.transform, flat.body * quietness**3 / flat.fine_power)

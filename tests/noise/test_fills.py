@@ -66,3 +66,10 @@ def test_resampling_keeps_a_smooth_image_in_place(rows, columns):
     torch.testing.assert_close(
         resample(wave(40, 33), (rows, columns)), wave(rows, columns), atol=1e-4, rtol=0
     )
+
+
+def test_anatomy_at_a_coarse_scale_is_not_taken_for_noise():
+    lung = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 1, (2, 256, 256)), (0, 1, 1))
+    vessels = 900 * (lung > 2 * lung.std()) - 870
+    hu = torch.from_numpy(vessels + np.random.default_rng(1).normal(0, 4, lung.shape)).float()
+    assert find_grain(hu)[0] == 1

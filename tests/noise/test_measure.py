@@ -87,3 +87,10 @@ def test_a_slice_stands_in_for_far_missing_and_coincident_neighbours():
 def test_a_smooth_pattern_is_not_noise():
     rows, columns = torch.meshgrid(torch.arange(256), torch.arange(256), indexing="ij")
     assert measure_noise(40 * (torch.sin(columns / 3) * torch.cos(rows / 5))[None]).level_hu == 0
+
+
+@given(size=st.integers(16, 64), top=st.integers(15, 45), left=st.integers(10, 50))
+def test_a_small_crop_has_about_its_noise_even_with_no_flat_cell(sharp_scan, size, top, left):
+    part = (slice(None), slice(top, top + size), slice(left, left + size))
+    true_hu = float((sharp_scan.noisy - sharp_scan.clean)[part].std())
+    assert 0.6 * true_hu < measure_noise(sharp_scan.noisy[part]).level_hu < 2.2 * true_hu
