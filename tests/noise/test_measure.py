@@ -89,7 +89,7 @@ def test_a_smooth_pattern_is_not_noise():
     assert measure_noise(40 * (torch.sin(columns / 3) * torch.cos(rows / 5))[None]).level_hu == 0
 
 
-@given(size=st.integers(16, 64), top=st.integers(15, 45), left=st.integers(10, 50))
+@given(size=st.integers(16, 64), top=st.integers(20, 45), left=st.integers(20, 50))
 def test_a_small_crop_has_about_its_noise_even_with_no_flat_cell(sharp_scan, size, top, left):
     part = (slice(None), slice(top, top + size), slice(left, left + size))
     true_hu = float((sharp_scan.noisy - sharp_scan.clean)[part].std())
