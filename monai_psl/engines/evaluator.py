@@ -8,6 +8,7 @@ from monai.engines import Evaluator
 
 from monai_psl.denoising import Cohort, Summary
 from monai_psl.engines.inferer import ScanInferer
+from monai_psl.engines.trainer import without_errors
 from monai_psl.models import weights_hash
 from monai_psl.networks import Denoiser
 
@@ -31,7 +32,7 @@ class ScanEvaluator(Evaluator):
     ) -> None:
         device = next(network.parameters()).device
         super().__init__(device, (), val_handlers=val_handlers, decollate=False)
-        self.logger.disabled = True  # it would repeat every error that the user is told of
+        self.logger.addFilter(without_errors)
         self.dataset, self.network = dataset, network
         self.model = inferer.model(network, weights_hash(Path(bundle_root)))
 

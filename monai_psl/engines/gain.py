@@ -25,11 +25,12 @@ ESTIMATE = 0
 #: The kinds of tissue. The last is whatever lies so near -1024 HU that its noise is clipped.
 SOFT, OTHER, CLIPPED = range(3)
 
-# How much of the measured variance may not be noise to be rid of. A quarter of a quarter-dose scan's is in
-# its full-dose partner too, by which users judge. Coarse noise is, besides, hard to tell from anatomy.
-_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.25
+# By how much the measured variance may be wrong. Coarse noise is hard to tell from anatomy.
+_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.15
+# The measurement is least sure in streaks. From an abdomen's anisotropy up, those errors grow at this rate.
+_USUAL_ANISOTROPY, _ERROR_GROWTH = 0.35, 2.0
 # One-sided, and on top of the worst case above.
-_CONFIDENCE = 0.975
+_CONFIDENCE = 0.95
 _LEAST_ERROR = 0.08  # of the noise's variance, which is a gain of 11 dB
 _FEWEST_TILES = 2
 _UNKNOWN_DB = 99.0
@@ -44,11 +45,13 @@ class Scores:
     Attributes:
         tiles: ``[tile, output, tissue, sum]``. With references, ERROR is the whole error.
         findings_kept: ``[lesions or specks, output]``, the share of their inserted contrast.
+        anisotropy: of the noise, from 0 to 1 in pure streaks.
     """
 
     tiles: Tensor
     findings_kept: Tensor
     referenced: bool
+    anisotropy: float = 0.0
 
     @property
     def noise_removed(self) -> float:
@@ -143,6 +146,7 @@ def _compare(start: Scores, other: Scores, output: int, tissues: slice) -> tuple
     bias = 2 * (
         _COARSE_VARIANCE_ERROR * moved[COARSE_DIVERGENCE] + _FINE_VARIANCE_ERROR * moved[FINE_DIVERGENCE]
     )
+    bias *= 1 + _ERROR_GROWTH * max(0.0, start.anisotropy - _USUAL_ANISOTROPY)
     if tissues.stop == CLIPPED:
         # Where noise is clipped SURE does not hold, so a change there is never a gain, and may be a loss.
         bias += _risk((start.tiles - other.tiles)[:, output, CLIPPED]).sum().abs()

@@ -20,6 +20,7 @@ from monai_psl.engines.gain import Gain, Scores, add_up
 from monai_psl.engines.trainer import without_errors
 from monai_psl.noise import MAP_CHANNELS, sigma_map
 from monai_psl.noise.blur import gaussian_blur
+from monai_psl.noise.field import DIRECTION, SIGMA
 from monai_psl.transforms.findings import draw_findings
 from monai_psl.transforms.recorrupt import clipped_below_hu, draw_like
 
@@ -163,7 +164,9 @@ class GainEvaluator(Evaluator):
     def _scores(self, results: list[tuple[Tensor, Tensor, Tensor]]) -> Scores:
         tiles, keys, findings = map(list, zip(*results, strict=True))
         kept, inserted = torch.stack(findings).sum(0)
-        return Scores(add_up(tiles, keys), (kept / inserted).nan_to_num(1.0), "label" in self.slices[0])
+        findings_kept, referenced = (kept / inserted).nan_to_num(1.0), "label" in self.slices[0]
+        anisotropy = 0.0 if referenced else sum(map(_anisotropy, self.slices)) / len(self.slices)
+        return Scores(add_up(tiles, keys), findings_kept, referenced, anisotropy)
 
 
 def metrics(scores: Scores, gain: Gain) -> dict[str, float]:
@@ -190,6 +193,11 @@ def _tissue_weights(batch: Batch, noisy: Tensor) -> list[Tensor]:
     clipped = (local_hu - 2 * sigma_hu < clipped_below_hu(noisy)) & ("label" not in batch)
     soft = (local_hu > _SOFT_TISSUE_HU[0]) & (local_hu < _SOFT_TISSUE_HU[1]) & ~clipped
     return [weight * soft, weight * ~(soft | clipped), weight * clipped]
+
+
+def _anisotropy(batch: Batch) -> float:
+    power = batch["noise"][:, SIGMA].square()
+    return float((batch["noise"][:, DIRECTION].norm(dim=1) * power).sum() / power.sum().clamp(min=1e-9))
 
 
 def _tile_sums(per_pixel: Tensor) -> Tensor:

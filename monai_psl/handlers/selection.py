@@ -53,7 +53,7 @@ class Selection:
             return
         for share in (0.5, 0.25):
             # No part of a step has more than twice its gain for its uncertainty.
-            if self.best.gain.is_sure or 2 * whole.gain.db <= whole.gain.uncertainty_db:
+            if self.chosen is not self.start or 2 * whole.gain.db <= whole.gain.uncertainty_db:
                 return
             pairs = zip(self.start.weights.items(), whole.weights.values(), strict=True)
             self.try_weights(
