@@ -174,9 +174,11 @@ class Assessment:
             self._elsewhere.add(index, images, find_small_rois(image, smoothed), [])
         self.evenness.add(index, images, smoothed)
         self.shift.add(images, smoothed)
-        for_edges = smooth(image, LOCATING_BLUR_PX)
+        blurred = {role: smooth(images[role], LOCATING_BLUR_PX) for role in ("input", "denoised")}
         for name, find in EDGE_FINDERS.items():
-            self.edges[name].add(index, images, find(image, smoothed=for_edges))
+            self.edges[name].add(
+                index, images, *(find(images[role], smoothed=blurred[role]) for role in blurred)
+            )
 
 
 def _given(by_slice: dict[int, list[Roi]], index: int, image: np.ndarray) -> list[Roi]:

@@ -11,7 +11,7 @@ import torch
 
 from monai_psl.evaluation.fidelity import WindowedPSNRMetric, WindowedSSIMMetric, decibels
 from monai_psl.evaluation.metrics import compute_cnr, compute_msr, region_statistics
-from monai_psl.evaluation.regions import Roi, erode, tissue_masks
+from monai_psl.evaluation.regions import Roi, erode, smooth, tissue_masks
 from monai_psl.evaluation.resolution import DISTANCES_PX, Edges, EdgeSpread, Transfer
 from monai_psl.evaluation.spectrum import PixelMm, Spectrum, noise_power_spectrum
 from monai_psl.noise import measure_noise
@@ -121,8 +121,10 @@ class ShiftTally:
 
     def add(self, images: Images, smoothed: np.ndarray) -> None:
         change = images["denoised"] - images["input"]
-        for name, mask in tissue_masks(smoothed).items():
-            self._count(name, change[mask])
+        # An image's noise helps to pick its tissues. That biases the change one way for each image.
+        for image in (smoothed, smooth(images["denoised"])):
+            for name, mask in tissue_masks(image).items():
+                self._count(name, change[mask])
         self._count("squares", change[~np.isnan(change)] ** 2)
 
     def summary(self) -> Summary:
@@ -130,7 +132,7 @@ class ShiftTally:
         return {
             "change_rms_hu": float(np.sqrt(means.pop("squares"))),
             "shift_hu": {
-                name: mean for name, mean in means.items() if self._sums[name][1] >= MIN_TISSUE_PIXELS
+                name: mean for name, mean in means.items() if self._sums[name][1] >= 2 * MIN_TISSUE_PIXELS
             },
         }
 
@@ -155,7 +157,11 @@ class FillTally:
 
 
 class EdgeTally:
-    """The mean profile across one class of edge, and what the difference image holds there."""
+    """The mean profile across one class of edge, and what the difference image holds there.
+
+    Noise steepens the edges that are found on the input, so removing it leaves an imprint on those. Lost
+    anatomy leaves one on the result's edges too, and so the smaller of the two counts.
+    """
 
     def __init__(self, slices: int, pixel_mm: float) -> None:
         self.pixel_mm = pixel_mm
@@ -163,8 +169,13 @@ class EdgeTally:
         self.change_by_slice_hu = np.full(slices, np.nan)
         self._contrast_sum_hu = 0.0
         self._spreads: dict[str, EdgeSpread] = defaultdict(EdgeSpread)
+        self._result_points, self._change_at_result_edges_hu = 0, EdgeSpread()
 
-    def add(self, index: int, images: Images, edges: Edges) -> None:
+    def add(self, index: int, images: Images, edges: Edges, result_edges: Edges) -> None:
+        at_result = result_edges.rows, result_edges.columns
+        change_hu = images["denoised"][at_result] - images["input"][at_result]
+        self._change_at_result_edges_hu += EdgeSpread.of(result_edges.distance_px, change_hu)
+        self._result_points += len(result_edges)
         if not len(edges):
             return
         self.points += len(edges)
@@ -188,15 +199,17 @@ class EdgeTally:
         mtf50 = dict.fromkeys(self._spreads, np.nan)
         mtf50 |= {name: transfer.f50_per_mm for name, transfer in self.transfers(noise_hu).items()}
         contrast_hu = self._contrast_sum_hu / self.points
-        # Noise averages out over many edges, so what is left of the difference is the edge's own imprint.
-        imprint = self._spreads["input"].profile - self._spreads["denoised"].profile
-        imprint = np.convolve(imprint[np.abs(DISTANCES_PX) <= EDGE_CORE_PX], np.ones(4) / 4, "valid")
+        imprint_hu = contrast_hu * _imprint(
+            self._spreads["input"].profile - self._spreads["denoised"].profile
+        )
+        if self._result_points >= MIN_EDGE_POINTS:
+            imprint_hu = min(imprint_hu, _imprint(self._change_at_result_edges_hu.profile))
         return {
             "points": self.points,
             "contrast_hu": contrast_hu,
             "mtf50_per_mm": mtf50,
             "epr": ratio(mtf50["denoised"], mtf50["input"]),
-            "imprint_hu": float(np.ptp(imprint)) / 2 * contrast_hu,
+            "imprint_hu": imprint_hu,
             "change_rms_hu": float(np.sqrt(np.nanmean(self.change_by_slice_hu**2))),
         }
 
@@ -232,6 +245,12 @@ class FidelityTally:
             summary[f"{prefix}psnr_db"] = _finite_mean(self._psnr[name].get_buffer().numpy())
             summary[f"{prefix}ssim"] = _finite_mean(self._ssim[name].get_buffer().numpy())
         return summary
+
+
+def _imprint(change: np.ndarray) -> float:
+    """The amplitude of a mean profile of change. Noise averages out over many edges, and anatomy does not."""
+    by_pixel = np.convolve(change[np.abs(DISTANCES_PX) <= EDGE_CORE_PX], np.ones(4) / 4, "valid")
+    return float(np.ptp(by_pixel)) / 2
 
 
 def _finite_mean(values: np.ndarray) -> float:

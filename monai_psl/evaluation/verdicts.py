@@ -13,8 +13,8 @@ CLEAR_NOISE_REDUCTION = 0.15
 NOISE_FREE_HU = 0.5
 MAX_SHIFT_HU = 2.0
 MAX_TEXTURE_SHIFT = 0.25
-# An edge's imprint on the difference image, in units of the input's noise. Noise itself helps to place
-# soft-tissue edges, so there even a full-dose scan leaves about 0.25.
+# An edge's imprint on the difference image, in units of the input's noise. What noise is left helps to
+# place soft-tissue edges, so there even a faithful result leaves up to about 0.25.
 MAX_IMPRINT = {"high_contrast": 0.25, "soft_tissue": 0.4}
 # All change at strong edges, in the same units. Removing noise alone gives at most about 1.
 MAX_EDGE_CHANGE = 1.5

@@ -85,7 +85,7 @@ def test_memory_does_not_grow_with_the_scan(pair, monkeypatch):
         tracemalloc.stop()
         return peak
 
-    assert peak_bytes(64) < peak_bytes(8) + 4 * image.nbytes
+    assert peak_bytes(64) < peak_bytes(8) + 8 * image.nbytes  # of the 56 that were added
 
 
 @pytest.fixture(scope="module")
@@ -131,3 +131,16 @@ def test_the_texture_of_masked_lungs_is_not_counted_as_noise(water):
     summary = summarize(input=noisy, denoised=denoised)
     assert list(summary["noise_hu"].values()) == pytest.approx([10, 5], rel=0.15)
     assert "noise_approximate" in {verdict.code for verdict in judge(summary)}
+
+
+def test_noise_that_helps_to_place_edges_and_tissues_is_not_taken_for_anatomy():
+    rows, columns = np.indices((192, 192))
+    fat_and_muscle = np.where((rows + columns // 4) % 64 < 32, -80.0, 60.0)
+    clean = np.stack([ndimage.gaussian_filter(fat_and_muscle, 2.5)] * 6)
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=clean.shape), (0, 1, 1))
+    noisy = clean + 45 * noise / noise.std()
+    assert {"anatomy_kept", "hu_kept"} <= codes("good", input=noisy, denoised=clean)
+    assert "anatomy_leaked" in codes(
+        "problem", input=noisy, denoised=ndimage.gaussian_filter(clean, (0, 6, 6))
+    )
+    assert "hu_shifted" in codes("problem", input=noisy, denoised=clean - 3)
