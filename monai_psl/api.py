@@ -11,6 +11,7 @@ import torch
 from monai_psl.denoising import Cohort, load
 from monai_psl.errors import UsageError
 from monai_psl.io import Scan
+from monai_psl.paths import user_path
 from monai_psl.training import train
 
 __all__ = ["denoise", "load", "train"]
@@ -73,6 +74,8 @@ def denoise(
         raise UsageError(f"Expected paths, an array or a tensor, not this {type(source).__name__}.")
     if output is None or spacing_mm is not None:
         raise UsageError("To denoise a path, give `output` and no `spacing_mm`: files have their own.")
+    if options.keys() & {"dataset_dir", "output_dir"}:
+        raise UsageError("`dataset_dir` and `output_dir` are called `source` and `output` here.")
     options.update({name: _as_path(options[name]) for name in ("list", "table") if name in options})
     cohort = Cohort.from_options(
         dataset_dir=paths[0] if len(paths) == 1 and isinstance(paths[0], Path) else paths,
@@ -86,5 +89,4 @@ def denoise(
 
 def _as_path(name: Any) -> Any:
     """As a `Path`, a name is safe from the rewriting that a bundle's options need."""
-    is_name = isinstance(name, str | os.PathLike)
-    return Path(os.path.expanduser(name)) if is_name else name  # noqa: PTH111 (pathlib's raises on "~nobody")
+    return user_path(name) if isinstance(name, str | os.PathLike) else name

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from monai_psl.errors import UsageError
+from monai_psl.paths import user_path
 
 BUNDLES = {"cpsl": "cpsl_denoising", "psl": "psl_denoising", "hybrid": "hybrid_filter_denoising"}
 DEFAULT_MODEL = "cpsl"
@@ -31,8 +32,9 @@ def model_folder(model: str | Path) -> Path:
     """The bundle of a shipped model's name, or the folder of a trained one."""
     if model in BUNDLES:
         return _RESOURCES / "bundles" / BUNDLES[str(model)]
-    if not (Path(model) / METADATA_FILE).is_file():
+    folder = user_path(model)
+    if not (folder / METADATA_FILE).is_file():
         raise UsageError(
             f"'{model}' is no model. Give {', '.join(BUNDLES)}, or a folder that holds {METADATA_FILE}."
         )
-    return Path(model).absolute()
+    return folder.absolute()

@@ -12,10 +12,11 @@ import torch
 
 from monai_psl.console import Console
 from monai_psl.denoising.batch import each_scan
-from monai_psl.errors import ScanError
+from monai_psl.errors import ScanError, printable
 from monai_psl.io import Scan, Skip, find_scans
 from monai_psl.io.encoding import Scale
 from monai_psl.noise import measure_noise
+from monai_psl.paths import user_path
 
 _MEASURED_SLICES = 8
 _NAMED_FILES = 3
@@ -74,8 +75,7 @@ class Inspection:
             parts.append("\n".join(["Skipped files:", *lines]))
         if self.failed:
             parts.append("\n".join(["Failed:", *(f"  {skip.path}: {skip.reason}" for skip in self.failed)]))
-        # File names need not be valid text, and must not steer the terminal.
-        return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n\n".join(parts))
+        return printable("\n\n".join(parts))
 
     def _table(self) -> str:
         heading = ["Scan", "Series", "Size", "Pixel mm", "Step mm", "Kernel", "Noise HU", "Correlation"]
@@ -101,7 +101,7 @@ def inspect(
     Example:
         >>> [scan.noise_hu for scan in monai_psl.inspect("scans").scans]
     """
-    source = Path(source).expanduser()
+    source = user_path(source)
     found, scans = find_scans(source, series=series, scale=scale), []
     console = Console(quiet=not sys.stderr.isatty())
     for scan, outcome in each_scan(found.scans, lambda scan, _: _facts(scan), "Measuring", console):

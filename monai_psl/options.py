@@ -8,6 +8,7 @@ from typing import Any
 
 from monai_psl.errors import UsageError
 from monai_psl.io import Scan, Shard
+from monai_psl.paths import user_path
 
 
 def _flag(value: Any) -> bool:
@@ -20,7 +21,7 @@ def _flag(value: Any) -> bool:
 def _path(value: Any) -> Path:
     if isinstance(value, str):
         # MONAI's parser has rewritten each # as its own separator.
-        return Path(value.replace("::", "#")).expanduser()
+        return user_path(value.replace("::", "#"))
     if not isinstance(value, os.PathLike):
         raise ValueError("a path (write ./ before a name that looks like a number)")
     return Path(value)

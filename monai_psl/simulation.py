@@ -16,6 +16,7 @@ from monai_psl.denoising.stream import SLAB_PIXELS
 from monai_psl.errors import PslError, UsageError
 from monai_psl.io import Derivation, Destination, Scan, find_scans, is_written, open_writer
 from monai_psl.noise import lower_dose
+from monai_psl.paths import user_path
 
 
 def simulate(
@@ -44,7 +45,7 @@ def simulate(
     destination = Destination(output, format, overwrite, keep_private)
     derivation = Derivation("simulated", dose=dose, settings=f"seed {seed}")
     # With the output inside the input, a rerun finds its own copies, and must not lower their dose again.
-    scans = [scan for scan in found.scans if not _is_earlier_output(scan, Path(output))]
+    scans = [scan for scan in found.scans if not _is_earlier_output(scan, user_path(output))]
 
     def lower(scan: Scan, advance: Advance) -> None:
         if not is_written(scan, destination, derivation):

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in COMMANDS:
         importlib.import_module(f"monai_psl.cli.{command}").add_parser(subparsers)
-    args = parser.parse_args(argv)
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # `import monai` imports MLflow
     with exit_on_error():
+        args = parser.parse_args(argv)
         return args.run(args)

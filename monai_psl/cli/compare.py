@@ -1,11 +1,11 @@
 """`monai-psl compare`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from monai_psl.catalog import BUNDLES
 from monai_psl.cli.evaluate import add_report_options, given
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -16,7 +16,9 @@ def add_parser(subparsers: Any) -> None:
         "the middle slices of one scan, or one model at several levels. Writes a table, a figure and one "
         "MLflow run for each row.",
     )
-    parser.add_argument("source", metavar="INPUT", type=Path, help="a file or folder that holds one scan")
+    parser.add_argument(
+        "source", metavar="INPUT", type=user_path, help="a file or folder that holds one scan"
+    )
     add_report_options(parser)
     parser.add_argument(
         "--methods",

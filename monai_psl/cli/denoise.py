@@ -1,7 +1,6 @@
 """`monai-psl denoise`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import (
@@ -13,6 +12,7 @@ from monai_psl.cli.options import (
     keywords,
 )
 from monai_psl.cli.process import start_core
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -25,14 +25,14 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "source",
         metavar="INPUT",
-        type=Path,
+        type=user_path,
         nargs="*",
         help="a file, a zip or tar archive, or any tree of folders",
     )
     parser.add_argument(
         "--list",
         metavar="FILE",
-        type=Path,
+        type=user_path,
         help="more inputs: one path a line, a table with an `image` column, or a Decathlon JSON",
     )
     add_output_options(parser)
@@ -42,7 +42,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--shard", metavar="I/N", help="do only part I of N, counted from 0, as in a job array"
     )
-    parser.add_argument("--table", metavar="FILE.csv", type=Path, help="write a row for each scan")
+    parser.add_argument("--table", metavar="FILE.csv", type=user_path, help="write a row for each scan")
     add_scan_options(parser)
     add_run_options(parser)
     parser.set_defaults(run=run)

@@ -1,10 +1,10 @@
 """`monai-psl evaluate`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_scan_options
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -14,8 +14,8 @@ def add_parser(subparsers: Any) -> None:
         description="Measure each scan under DENOISED against its source under INPUT, and write report.html "
         "and metrics.json. It needs no full-dose scan, and takes any denoiser's output.",
     )
-    parser.add_argument("source", metavar="INPUT", type=Path, help="the noisy scans: a file or a folder")
-    parser.add_argument("denoised", metavar="DENOISED", type=Path, help="the same scans, denoised")
+    parser.add_argument("source", metavar="INPUT", type=user_path, help="the noisy scans: a file or a folder")
+    parser.add_argument("denoised", metavar="DENOISED", type=user_path, help="the same scans, denoised")
     add_report_options(parser)
     regions = parser.add_argument_group("regions", "Found automatically unless given. All count from 1.")
     place = {
@@ -31,8 +31,8 @@ def add_parser(subparsers: Any) -> None:
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True, help="a folder")
-    parser.add_argument("--reference", metavar="REF", type=Path, help="the same scans at full dose")
+    parser.add_argument("-o", "--output", metavar="DIR", type=user_path, required=True, help="a folder")
+    parser.add_argument("--reference", metavar="REF", type=user_path, help="the same scans at full dose")
     parser.add_argument(
         "--window",
         dest="window_hu",

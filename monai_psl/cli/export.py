@@ -2,11 +2,11 @@
 
 import argparse
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_model_option
 from monai_psl.errors import PslError
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -16,7 +16,9 @@ def add_parser(subparsers: Any) -> None:
         description="Save a model's network as ONNX for slices of any size, once ONNX Runtime has given "
         "the same values as PyTorch. docs/export.md says what must be done outside the graph.",
     )
-    parser.add_argument("-o", "--output", metavar="FILE", type=Path, required=True, help="such as cpsl.onnx")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", type=user_path, required=True, help="such as cpsl.onnx"
+    )
     add_model_option(parser, "the model")
     parser.add_argument("--overwrite", action="store_true", help="replace FILE")
     parser.set_defaults(run=run)

@@ -1,10 +1,10 @@
 """`monai-psl inspect`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_scan_options
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -14,7 +14,7 @@ def add_parser(subparsers: Any) -> None:
         description="List the scans under INPUT with their size, spacing, kernel and measured noise, and "
         "the reason for each skipped file. Writes nothing, and shows no patient name from any header.",
     )
-    parser.add_argument("source", metavar="INPUT", type=Path, help="a file, or any tree of folders")
+    parser.add_argument("source", metavar="INPUT", type=user_path, help="a file, or any tree of folders")
     parser.add_argument("--json", action="store_true", help="print JSON, which lists every skipped file")
     add_scan_options(parser)
     parser.set_defaults(run=run)

@@ -1,10 +1,10 @@
 """Options that several commands share."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from monai_psl.catalog import BUNDLES, DEFAULT_MODEL
+from monai_psl.paths import user_path
 
 
 def add_model_option(parser: argparse.ArgumentParser, role: str) -> None:
@@ -39,7 +39,7 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="OUT",
-        type=Path,
+        type=user_path,
         required=True,
         help="a folder; or a file, for one NIfTI file",
     )

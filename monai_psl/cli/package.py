@@ -2,13 +2,13 @@
 
 import argparse
 import shlex
-from pathlib import Path
 from typing import Any
 
 from monai_psl import __version__
 from monai_psl.catalog import DEFAULT_MODEL
 from monai_psl.cli.options import add_model_option
 from monai_psl.deploy import require_sdk
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -18,7 +18,7 @@ def add_parser(subparsers: Any) -> None:
         description="Stage the Deploy app, a model and their requirements in DIR, and build a container "
         "image from them with `monai-deploy package`. That needs a Docker engine and the network.",
     )
-    parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True, help="a new folder")
+    parser.add_argument("-o", "--output", metavar="DIR", type=user_path, required=True, help="a new folder")
     add_model_option(parser, "the model")
     parser.add_argument("--tag", default=f"monai-psl:{__version__}", help="the image's (default %(default)s)")
     parser.add_argument("--platform", default="x86_64", help="the image's (default %(default)s)")

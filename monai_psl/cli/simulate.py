@@ -1,10 +1,10 @@
 """`monai-psl simulate`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_output_options, add_scan_options
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -14,7 +14,7 @@ def add_parser(subparsers: Any) -> None:
         description="Add noise like each scan's own, so that it looks as it would at a lower dose. The noise "
         "that it already has is allowed for, and the copy is marked as simulated.",
     )
-    parser.add_argument("source", metavar="INPUT", type=Path, help="a file, or any tree of folders")
+    parser.add_argument("source", metavar="INPUT", type=user_path, help="a file, or any tree of folders")
     add_output_options(parser)
     parser.add_argument(
         "--dose", type=float, required=True, metavar="FRACTION", help="0.25 is a quarter of it"

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -54,8 +55,10 @@ class ArrayImage:
         dimensions = 2 if flat else 3
         if spacing_mm is None and is_meta_tensor(image):
             spacing_mm = self.image.affine[:-1, :dimensions].norm(dim=0).tolist()
-        if spacing_mm is not None and (len(spacing_mm) != dimensions or not all(s > 0 for s in spacing_mm)):
-            raise UsageError(f"spacing_mm must be {dimensions} positive numbers, not {spacing_mm}.")
+        if spacing_mm is not None:
+            spacing_mm = _checked_spacing(spacing_mm, dimensions)
+        if isinstance(image, torch.Tensor) and (image.is_complex() or image.dtype == torch.bool):
+            raise UsageError(f"An image must hold real numbers, not {image.dtype}.")
 
         sizes = tuple(image.shape[-dimensions:])
         axes = _monai_axes(image, sizes, spacing_mm) if monai_layout else _array_axes(sizes, spacing_mm)
@@ -103,6 +106,14 @@ class ArrayImage:
 def is_meta_tensor(image: Any) -> bool:
     """Told without importing MONAI, which takes seconds."""
     return isinstance(image, torch.Tensor) and hasattr(image, "copy_meta_from")
+
+
+def _checked_spacing(spacing_mm: Any, dimensions: int) -> tuple[float, ...]:
+    with suppress(TypeError, ValueError):
+        steps_mm = tuple(map(float, spacing_mm))
+        if len(steps_mm) == dimensions and all(0 < step_mm < math.inf for step_mm in steps_mm):
+            return steps_mm
+    raise UsageError(f"spacing_mm must be {dimensions} positive numbers, not {spacing_mm}.")
 
 
 def _has_channels(image: Any) -> bool:

@@ -11,7 +11,7 @@ from monai_psl.console import Console
 from monai_psl.denoising.model import LoadedModel
 from monai_psl.denoising.summary import ScanResult, SlabTally, Summary
 from monai_psl.denoising.table import Table
-from monai_psl.errors import ScanError
+from monai_psl.errors import PslError, ScanError, UsageError
 from monai_psl.io import Derivation, Destination, Scan, is_written, open_writer, output_paths
 
 Result = TypeVar("Result")
@@ -36,7 +36,9 @@ def each_scan(
             outcome: Result | ScanError
             try:
                 outcome = work(scan, bar.update)
-            except (ScanError, OSError, MemoryError, RuntimeError) as error:
+            except UsageError:  # which would hold for every scan
+                raise
+            except Exception as error:
                 outcome = ScanError(_cause(error))  # a new one, whose traceback holds no pixels
             finally:
                 scan.close()
@@ -50,7 +52,8 @@ def _cause(error: Exception) -> str:
     exhausted = isinstance(error, RuntimeError) and re.search("memory|bad_alloc", str(error))
     if exhausted or isinstance(error, MemoryError):
         return "out of memory; run it again with more, or with fewer jobs at once"
-    return str(error)
+    is_foreseen = isinstance(error, PslError | OSError)
+    return str(error) if is_foreseen else f"an unexpected {type(error).__name__}: {error}"
 
 
 def denoise_scans(

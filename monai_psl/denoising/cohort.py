@@ -19,11 +19,13 @@ from monai_psl.denoising.table import Table
 from monai_psl.errors import PslError, UsageError
 from monai_psl.io import Destination, Discovery, Scan, Shard, Skip, find_scans
 from monai_psl.io.scan import Domain
+from monai_psl.io.suffixes import format_by_name
 from monai_psl.options import convert_option
 
 # Above the noise of a routine abdomen.
 _MUCH_NOISE_HU = 20.0
 _TABLE_EVERY_S = 60.0
+_LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".json")
 
 
 @dataclass(kw_only=True)
@@ -65,6 +67,8 @@ class Cohort:
     def destination(self) -> Destination:
         if self.output_dir is None:
             raise UsageError("No output was given. Name a folder with --output_dir.")
+        if self.output_dir.is_file() and not format_by_name(self.output_dir):
+            raise UsageError(f"{self.output_dir} is a file. Give a folder for the output.")
         return Destination(self.output_dir, self.format, self.overwrite, self.keep_private)
 
     def find(self, domain: Domain) -> Discovery:
@@ -116,7 +120,8 @@ class Cohort:
                 yield rows[-1]
         finally:
             if table:
-                table.write(rows, shard, finished=not left)
+                # A search that found nothing, as on a disk that is not mounted, must not empty the table.
+                table.write(rows, shard, finished=not left and bool(found.scans or found.elsewhere))
 
     def conclude(self, summary: Summary, model: LoadedModel) -> Summary:
         """Say how the run went. Raises `ScansFailed` if a scan did."""
@@ -169,7 +174,9 @@ def report_found(found: Discovery, console: Console, source: object, domain: Dom
     ]
     if not found.scans and not found.elsewhere:
         wanted = "CT scan (DICOM or NIfTI)" if domain == "hu" else "grey-level image"
-        raise PslError("\n".join([f"Found no usable {wanted} in {source}.", *failed, *skipped]))
+        is_list = not failed and str(source).lower().endswith(_LIST_SUFFIXES)
+        hint = " Give a list of scans to denoise with --list." if is_list else ""
+        raise PslError("\n".join([f"Found no usable {wanted} in {source}.{hint}", *failed, *skipped]))
     for line in skipped:
         console.say(line)
     for line in failed:

@@ -1,5 +1,6 @@
 """A model held in memory at one level, for denoising many images."""
 
+import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from monai_psl.denoising.levels import DEFAULT_DOSE_GAIN, Level
 from monai_psl.denoising.stream import DenoisedSlab, NoNoiseFound, settings, stream
 from monai_psl.denoising.summary import ScanResult, SlabTally
 from monai_psl.denoising.table import as_metadata
+from monai_psl.errors import UsageError
 from monai_psl.io import Derivation, Scan, check_hu
 from monai_psl.io.encoding import Scale
 from monai_psl.models import ModelSpec, load_weights, read_spec, weights_hash
@@ -163,6 +165,8 @@ def load(
 ) -> LoadedModel:
     """Load a shipped model by its name, or a trained one from its folder. Nothing in it runs as code."""
     level = Level(dose_gain, noise_hu, strength)
+    if not isinstance(model, str | os.PathLike | None):
+        raise UsageError(f"`model` must be a model's name or folder, not a {type(model).__name__}.")
     folder = model_folder(DEFAULT_MODEL if model is None else model)
     spec = read_spec(folder)
     network = load_network(spec.build_network(), folder, device)

@@ -126,7 +126,8 @@ class Summary:
 
     @property
     def done(self) -> list[str]:
-        return self._labels("denoised")
+        """Those that this run wrote, `unchanged` ones too."""
+        return self._labels("denoised", "unchanged")
 
     @property
     def unchanged(self) -> list[str]:
@@ -148,8 +149,8 @@ class Summary:
     def skipped_files(self) -> int:
         return len(self._labels("skipped"))
 
-    def _labels(self, status: Status) -> list[str]:
-        return [row.label for row in self.rows if row.status == status]
+    def _labels(self, *statuses: Status) -> list[str]:
+        return [row.label for row in self.rows if row.status in statuses]
 
     def __str__(self) -> str:
         counts = Counter[str](row.status for row in self.rows)
@@ -168,3 +169,7 @@ class ScansFailed(PslError):
     def __init__(self, summary: Summary) -> None:
         super().__init__("\n".join([f"{summary}:", *(f"  {k}: {why}" for k, why in summary.failed.items())]))
         self.summary = summary
+
+    def __reduce__(self) -> tuple[type, tuple[Summary]]:
+        """A process pool hangs on an error that it cannot rebuild."""
+        return type(self), (self.summary,)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from os import PathLike, fspath
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -94,7 +93,7 @@ def compare(
     levels = _levels(dose_gain=dose_gain, noise_hu=noise_hu, strength=strength)
     choices = _choices(methods, levels, console)
     folder = free_folder(output, FILES, overwrite)
-    scan = find_scan(Path(source).expanduser(), series=series, scale=scale)
+    scan = find_scan(source, series=series, scale=scale)
     whole = {"input": scan}
     if reference is not None:
         whole["reference"] = Counterparts.under(reference, "reference", scale, console).of(scan)

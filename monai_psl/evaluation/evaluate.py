@@ -23,6 +23,7 @@ from monai_psl.evaluation.tallies import Summary
 from monai_psl.evaluation.verdicts import judge
 from monai_psl.io import Scan, find_scans
 from monai_psl.io.pairing import Counterparts
+from monai_psl.paths import user_path
 
 REPORT_FILE, METRICS_FILE = "report.html", "metrics.json"
 # A slice adds about a megabyte to the page. In a large batch, only the first scans and the first that have
@@ -72,7 +73,7 @@ def evaluate(
     """
     console, settings = Console(quiet), Settings.of(window_hu, flat, background, region_px)
     folder = free_folder(output, (REPORT_FILE, METRICS_FILE), overwrite)
-    found = find_scans(Path(source).expanduser(), series=series, scale=scale)
+    found = find_scans(user_path(source), series=series, scale=scale)
     report_found(found, console, source, "hu")
     paths = {"denoised": denoised} | ({} if reference is None else {"reference": reference})
     others = [Counterparts.under(path, role, scale, console) for role, path in paths.items()]

@@ -8,13 +8,14 @@ from typing import Any
 
 from monai_psl.errors import UsageError
 from monai_psl.io.staging import staged
+from monai_psl.paths import user_path
 
 
 def free_folder(output: str | PathLike | None, names: tuple[str, ...], overwrite: bool) -> Path | None:
     """The folder for these files, if one was given. It is refused before the work, not after it."""
     if output is None:
         return None
-    folder = Path(output).expanduser()
+    folder = user_path(output)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give a folder for the output.")
     for name in names:

@@ -13,6 +13,7 @@ from monai_psl.errors import PslError, ScanError
 from monai_psl.io import Scan, find_scans
 from monai_psl.io.encoding import Scale
 from monai_psl.io.suffixes import split_suffix
+from monai_psl.paths import user_path
 
 # Once noise and fine detail are blurred away, two scans of one anatomy differ by far less than this.
 MAX_COARSE_DIFFERENCE_HU = 100.0
@@ -34,7 +35,7 @@ class Counterparts:
     @classmethod
     def under(cls, path: str | PathLike, role: str, scale: Scale | None, console: Console) -> "Counterparts":
         """Those under a path, our own output included."""
-        found = find_scans(Path(path).expanduser(), scale=scale, include_own_output=True)
+        found = find_scans(user_path(path), scale=scale, include_own_output=True)
         failed = [f"Failed: {skip.path}: {skip.reason}" for skip in found.failed]
         if not found.scans:
             raise PslError("\n".join([f"Found no {role} scan in {path}.", *failed, *found.skip_counts()]))

@@ -10,6 +10,7 @@ from monai_psl.io.naming import Names, path_parts
 from monai_psl.io.problems import Skip
 from monai_psl.io.sources import DiskFile
 from monai_psl.io.staging import STAGING_PREFIX
+from monai_psl.paths import user_path
 
 Source = Path | str | Iterable[Path | str]
 
@@ -29,7 +30,8 @@ class Walk:
         self.skipped: list[Skip] = []
         self.failed: list[Skip] = []
         self.broken_links: list[Path] = []
-        given = [_meant(path) for path in ([root] if isinstance(root, str | os.PathLike) else root)]
+        names = [root] if isinstance(root, str | os.PathLike) else root
+        given = [_folder_of_index(user_path(name)) for name in names]
         if len(given) == 1 and list_file is None and not os.path.lexists(given[0]):
             raise UsageError(f"{given[0]} does not exist")
         if len(given) > 1 or list_file is not None:
@@ -39,7 +41,7 @@ class Walk:
         self._tops = {path: _name(path, base) for path in given}
         self._labels: set[Path] = set()
         if list_file is not None:
-            self._add_list(_absolute(_meant(list_file)))
+            self._add_list(_absolute(user_path(list_file)))
         self._seen: set[Path] = set()
         self._names = Names()
 
@@ -103,12 +105,6 @@ class Walk:
 def real_place(path: Path) -> str:
     """The path with its folders' links resolved, but not its own."""
     return os.path.join(os.path.realpath(path.parent), path.name)  # noqa: PTH118
-
-
-def _meant(given: Path | str) -> Path:
-    if not os.fspath(given):
-        raise UsageError("An input is an empty text. Name a file or a folder.")
-    return _folder_of_index(Path(given if os.path.lexists(given) else os.path.expanduser(given)))  # noqa: PTH111
 
 
 def _folder_of_index(path: Path) -> Path:

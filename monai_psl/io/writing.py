@@ -19,6 +19,7 @@ from monai_psl.io.staging import staged
 from monai_psl.io.suffixes import format_by_name
 from monai_psl.io.volume import VolumeScan
 from monai_psl.io.walking import real_place
+from monai_psl.paths import user_path
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ def output_paths(scan: Scan, destination: Destination, derivation: Derivation) -
 
 
 def _sink(scan: Scan, destination: Destination, derivation: Derivation) -> Sink:
-    out = Path(os.path.expanduser(destination.out))  # noqa: PTH111
+    out = user_path(destination.out)
     uncertainty = derivation.kind == "uncertainty"
     named = None if out.is_dir() else format_by_name(out)
     wanted = destination.format or named or scan.format

@@ -67,3 +67,14 @@ def test_the_transform_records_the_tables_row_in_metadata_that_collates(sharp_ni
     quieter = Denoised("image", "psl", noise_hu=500)({"image": image})
     batch = list_data_collate([sample, quieter])["image"]
     assert batch.meta["monai_psl"]["status"] == ["denoised", "unchanged"]
+
+
+@pytest.mark.parametrize("spacing_mm", [0.7, (2, 0.7), (np.inf, 1, 1), (np.nan, 1, 1), ("thin", 1, 1)])
+def test_a_wrong_spacing_gets_a_message(psl, hu, spacing_mm):
+    with pytest.raises(UsageError, match="3 positive numbers"):
+        psl(hu, spacing_mm=spacing_mm)
+
+
+def test_a_complex_tensor_is_refused_as_a_complex_array_is(psl, hu):
+    with pytest.raises(UsageError, match="real numbers"):
+        psl(torch.from_numpy(hu).to(torch.complex64))

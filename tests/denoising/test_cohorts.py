@@ -1,5 +1,6 @@
 import csv
 import os
+import pickle
 import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -181,7 +182,7 @@ def test_a_scan_that_exhausts_memory_fails_alone(streamed, error):
 @pytest.mark.parametrize("level", [{"noise_hu": 500}, {"strength": 0}, {"dose_gain": 1}, {"strength": 1e-6}])
 def test_a_scan_that_comes_back_unchanged_is_written_but_not_called_denoised(level, capsys):
     summary = denoise("in/0.nii", **level)
-    assert (summary.done, summary.unchanged) == ([], ["0.nii"])
+    assert (summary.done, summary.unchanged) == (["0.nii"], ["0.nii"])
     assert "0 scans denoised, 1 unchanged" in capsys.readouterr().err
     np.testing.assert_array_equal(
         find_scan("out", include_own_output=True).read(), find_scan("in/0.nii").read()
@@ -230,3 +231,46 @@ def test_a_log_shows_progress_while_finding(monkeypatch, capsys):
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(UsageError, match=message):
         denoise(**options)
+
+
+def test_an_unforeseen_error_fails_one_scan_and_the_failure_crosses_processes(streamed):
+    streamed.errors = {"1.nii": IndexError("out of range")}
+    with pytest.raises(ScansFailed) as raised:
+        denoise()
+    summary = pickle.loads(pickle.dumps(raised.value)).summary
+    assert summary.failed == {"1.nii": "an unexpected IndexError: out of range"}
+    assert len(summary.done) == 3
+
+
+def test_a_search_that_finds_nothing_keeps_the_table():
+    denoise(table="table.csv")
+    before = table()
+    Path("unmounted").mkdir()
+    with pytest.raises(PslError, match="no usable"):
+        denoise("unmounted", table="table.csv")
+    assert table() == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["denoise", "", "-o", "out"], 2, "path is empty"),
+        (["denoise", "in", "-o", ""], 2, "path is empty"),
+        (["evaluate", "in", "", "-o", "out"], 2, "path is empty"),
+        (["denoise", "in", "-o", "cohort.csv"], 2, "is a file"),
+        (["denoise", "cohort.csv", "-o", "out"], 1, "with --list"),
+    ],
+)
+def test_a_path_in_the_wrong_place_gets_one_message_and_nothing_is_written(arguments, status, words, capsys):
+    Path("cohort.csv").write_text("image\nin/0.nii\n")
+    with pytest.raises(SystemExit) as stop:
+        main(arguments)
+    assert stop.value.code == status
+    assert words in capsys.readouterr().err
+    assert {path.name for path in Path().iterdir()} == {"in", "cohort.csv"}
+
+
+def test_a_model_is_found_under_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    shutil.copytree(monai_psl.load("psl").folder, "model")
+    assert monai_psl.load("~/model").folder == tmp_path / "model"
