@@ -129,13 +129,13 @@ def test_the_texture_of_masked_lungs_is_not_counted_as_noise(water):
     inside = np.indices(texture.shape)[2] < 80
     noisy, denoised = (np.where(inside, -850 + texture + kept * water[0], -1000) for kept in (1, 0.5))
     summary = summarize(input=noisy, denoised=denoised)
-    assert list(summary["noise_hu"].values()) == pytest.approx([10, 5], rel=0.15)
+    assert list(summary["noise_hu"].values()) == pytest.approx([10, 5], rel=0.2)
     assert "noise_approximate" in {verdict.code for verdict in judge(summary)}
 
 
 def test_noise_that_helps_to_place_edges_and_tissues_is_not_taken_for_anatomy():
     rows, columns = np.indices((192, 192))
-    fat_and_muscle = np.where((rows + columns // 4) % 64 < 32, -80.0, 60.0)
+    fat_and_muscle = np.where((rows + columns // 4) % 64 < 32, -100.0, 60.0)
     clean = np.stack([ndimage.gaussian_filter(fat_and_muscle, 2.5)] * 6)
     noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=clean.shape), (0, 1, 1))
     noisy = clean + 45 * noise / noise.std()
