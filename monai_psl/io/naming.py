@@ -64,7 +64,7 @@ def companions(scan: Scan, path: Path) -> dict[str, Path]:
 
 def keep_apart(scans: Sequence[Scan]) -> None:
     """Give each scan a label of its own, and rename any companion that another scan's output is called."""
-    own = [name for scan in scans for name in scan.file_names]
+    own = frozenset(name for scan in scans for name in scan.file_names)
     names, labels, folders = Names(own), Names(own), Names(_folders(own))
     uncertainty_folders: dict[Path, Path] = {}
     for scan in scans:
@@ -75,7 +75,7 @@ def keep_apart(scans: Sequence[Scan]) -> None:
                 uncertainty_folders[home] = Path(folders.claim((home / UNCERTAINTY_FOLDER).as_posix()))
             if uncertainty_folders[home].name != UNCERTAINTY_FOLDER:
                 scan.renamed = {"folder": uncertainty_folders[home]}
-        scan.label = str(scan.name)
+        scan.label, scan.found_names = str(scan.name), own
         for role, path in companions(scan, scan.name).items():
             if (name := names.claim(path.as_posix())) != path.as_posix():
                 scan.renamed = {**scan.renamed, role: Path(name)}

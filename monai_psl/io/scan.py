@@ -52,6 +52,7 @@ class Scan(ABC):
         inputs: The real paths of all inputs, under which only results may be replaced.
         name: The output's path under the output folder; a DICOM series has its folder and `series-N`.
         renamed: Further outputs' paths, by role, where the usual one is another scan's.
+        found_names: The `file_names` of all scans that the search found.
         alone: Whether it was the only scan found, so that an output may be named as a file.
     """
 
@@ -73,6 +74,7 @@ class Scan(ABC):
     inputs: frozenset[str] = frozenset()
     name: Path = Path()
     renamed: Mapping[str, Path] = {}
+    found_names: frozenset[str] = frozenset()
     alone: bool = True
     _digest: str | None = None
 

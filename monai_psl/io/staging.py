@@ -49,7 +49,7 @@ def staged(
     Args:
         replace: If false, and a target exists by then, the drafts are dropped.
         durable: Return only when the files would survive a power cut.
-        outdated: Gives the existing targets that must not mix with the new ones; by default, all.
+        outdated: Gives the existing files that must not mix with the new ones; by default, the targets.
             It is called while no other writer of these targets can move its files, and may raise.
     """
     first = min(targets)
@@ -153,12 +153,10 @@ def sync_to_disk(path: Path) -> None:
 def _commit(drafts: Sequence[Path], targets: Sequence[Path], outdated: Sequence[Path]) -> None:
     for folder in {target.parent for target in targets}:
         folder.mkdir(parents=True, exist_ok=True)
-    if len(targets) == 1:
-        drafts[0].replace(targets[0])
-        return
     # Old files go first, so that a kill cannot leave a full set that mixes two runs.
-    for target in outdated:
-        target.unlink(missing_ok=True)
+    for path in outdated:
+        if len(targets) > 1 or path != targets[0]:
+            path.unlink(missing_ok=True)
     new = [target for target in targets if not os.path.lexists(target)]
     try:
         for draft, target in zip(drafts, targets, strict=True):

@@ -1,6 +1,7 @@
 """Write a scan's result: where it goes, what it may replace, and the slabs on their way there."""
 
 import os
+import posixpath
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from monai_psl.io.sink import Sink
 from monai_psl.io.staging import staged
 from monai_psl.io.suffixes import format_by_name
 from monai_psl.io.volume import VolumeScan
+from monai_psl.io.voxels import VoxelSink
 from monai_psl.io.walking import real_place
 from monai_psl.paths import user_path
 
@@ -183,7 +185,7 @@ def _outdated(scan: Scan, sink: Sink, mark: Mark, overwrite: bool) -> list[Path]
     """The existing files that hold something else. Raises unless they may be replaced."""
     existing = [path for path in (*sink.targets, *sink.sidecars) if os.path.lexists(path)]
     sources = set(map(_file_identity, scan.files)) - {None} if existing else set()
-    outdated = []
+    outdated: dict[Path, Mark | None] = {}
     for path in existing:
         header = sink.targets[0] if path in sink.sidecars else path
         # A second look, as another run may replace the file during the first.
@@ -200,8 +202,24 @@ def _outdated(scan: Scan, sink: Sink, mark: Mark, overwrite: bool) -> list[Path]
                 raise ScanError(
                     f"{path} exists{whose}; choose another output, or replace it with --overwrite"
                 )
-            outdated.append(path)
-    return outdated
+            outdated[path] = found
+    is_series = not isinstance(sink, VoxelSink) and scan.format == "dicom"
+    replaced = {found for found in outdated.values() if found}
+    rest = _rest_of_series(scan, sink, replaced) if replaced and is_series else ()
+    return [*(path for path in rest if _file_identity(path) not in sources), *outdated]
+
+
+def _rest_of_series(scan: Scan, sink: Sink, replaced: set[Mark]) -> Iterator[Path]:
+    """The other slices of the outputs that are replaced, which would else stay among the new ones."""
+    targets = set(sink.targets)
+    pairs = zip(sink.targets, scan.file_names, strict=True)
+    for folder, home in {(target.parent, posixpath.dirname(name)) for target, name in pairs}:
+        for name in os.listdir(folder) if folder.is_dir() else ():  # noqa: PTH208
+            if posixpath.join(home, name) in scan.found_names:  # its own scan replaces it
+                continue
+            path = folder / name
+            if path not in targets and path.is_file() and _inspect(sink, path)[0] in replaced:
+                yield path
 
 
 def _file_identity(path: Path) -> tuple[int, int] | None:

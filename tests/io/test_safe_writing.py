@@ -265,3 +265,13 @@ def test_no_two_scans_share_an_output_in_any_format(tmp_path, format):
 def test_a_tilde_is_the_home_folder(source, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     assert process(find_scan("~/in"), "~/out") == all_files(tmp_path / "out")
+
+
+@pytest.mark.parametrize("slices", [1, 2])
+def test_replacing_a_longer_series_leaves_none_of_its_slices_and_nothing_else_goes(tmp_path, slices):
+    out = tmp_path / "out"
+    process(series(tmp_path / "first", body(4)), out)
+    (other,) = process(series(tmp_path / "other", body(1, seed=2)), out / "other.dcm")
+    (out / "notes.txt").write_text("mine")
+    written = process(series(tmp_path / "second", body(slices, seed=1)), out, overwrite=True)
+    assert all_files(out) == sorted([*written, other, out / "notes.txt"])
