@@ -1,9 +1,9 @@
 """Programs that share no code with ours judge the output."""
 
-import itk
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 from monai_psl.io import Derivation
 from tests.io.builders import body, enhanced, item, process, run, series
@@ -74,9 +74,8 @@ def test_itk_reads_the_sources_geometry_and_our_values(tmp_path, multi_frame):
         tmp_path / "in", **OBLIQUE
     )
     process(tmp_path / "in", tmp_path / "out", lambda hu: hu + 7)
-    source, result = (
-        itk.imread(str(tmp_path / name / ("ct.dcm" if multi_frame else "")), itk.F) for name in ("in", "out")
-    )
+    files = (sitk.ImageSeriesReader.GetGDCMSeriesFileNames(tmp_path / name) for name in ("in", "out"))
+    source, result = (sitk.ReadImage(each[0] if multi_frame else each, sitk.sitkFloat32) for each in files)
     for key in ("origin", "spacing", "direction"):
         np.testing.assert_allclose(result[key], source[key])
-    np.testing.assert_array_equal(np.asarray(result), np.asarray(source) + 7)
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(result), sitk.GetArrayFromImage(source) + 7)

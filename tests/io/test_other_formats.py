@@ -1,10 +1,10 @@
 import bz2
 import gzip
 
-import itk
 import nibabel as nib
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from PIL import Image
 
 from monai_psl.errors import ScanError
@@ -13,14 +13,14 @@ from tests.io.builders import DENOISED, all_files, body, disk_full, process, rea
 
 
 def save_itk(path, values, compressed=False):
-    image = itk.image_from_array(values, is_vector=False)
+    image = sitk.GetImageFromArray(values, isVector=False)
     if values.ndim == 3:
         image.SetSpacing([0.5, 0.7, 3])
         image.SetOrigin([1, 2, 3])
-        image.SetDirection(np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]]))
+        image.SetDirection([0, 1, 0, -1, 0, 0, 0, 0, 1])
     image["Note"] = "kept"
     path.parent.mkdir(exist_ok=True)
-    itk.imwrite(image, path, compression=compressed)
+    sitk.WriteImage(image, path, useCompression=compressed)
     return path
 
 
@@ -39,11 +39,11 @@ def test_nrrd_and_metaimage_come_back_in_their_own_format(tmp_path, name, dtype,
     assert [file.name for file in all_files(tmp_path / "out")] == [
         file.name for file in all_files(path.parent)
     ]
-    source, result = itk.imread(path), itk.imread(tmp_path / "out" / name)
-    assert result.dtype == source.dtype and result["Note"] == "kept"
+    source, result = sitk.ReadImage(path), sitk.ReadImage(tmp_path / "out" / name)
+    assert result.GetPixelID() == source.GetPixelID() and result["Note"] == "kept"
     for key in ("origin", "spacing", "direction"):
         np.testing.assert_allclose(result[key], source[key])
-    np.testing.assert_array_equal(np.asarray(result), body() + 1)
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(result), body() + 1)
     assert is_written(scan, Destination(tmp_path / "out"), DENOISED)
     assert not find_scans(tmp_path / "out").scans
 
@@ -51,13 +51,13 @@ def test_nrrd_and_metaimage_come_back_in_their_own_format(tmp_path, name, dtype,
 @pytest.mark.parametrize("shape", [(96, 32), (2, 2, 24, 32)])
 def test_2d_and_4d_nrrd_keep_their_shape(tmp_path, shape):
     (output,) = process(save_itk(tmp_path / "ct.nrrd", body().reshape(shape)), tmp_path / "out")
-    np.testing.assert_array_equal(np.asarray(itk.imread(output)), body().reshape(shape))
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(sitk.ReadImage(output)), body().reshape(shape))
 
 
 @pytest.mark.parametrize("name", ["ct.nrrd", "ct.mha"])
 def test_conversion_to_nifti_is_as_by_itk(tmp_path, name):
     path = save_itk(tmp_path / name, body())
-    itk.imwrite(itk.imread(path), tmp_path / "expected.nii")
+    sitk.WriteImage(sitk.ReadImage(path), tmp_path / "expected.nii")
     result, expected = (
         nib.load(process(path, tmp_path / "out", format="nifti")[0]),
         nib.load(tmp_path / "expected.nii"),
@@ -166,7 +166,7 @@ def test_a_nrrds_list_or_time_axis_counts_its_volumes(tmp_path, kind, axis):
 )
 def test_every_nrrd_encoding_gives_an_output_that_itk_reads(tmp_path, lines, pack):
     (output,) = process(save_nrrd(tmp_path / "ct.nrrd", body(), *lines, pack=pack), tmp_path / "out")
-    np.testing.assert_array_equal(np.asarray(itk.imread(output)), body())
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(sitk.ReadImage(output)), body())
 
 
 def test_a_nrrd_with_no_spacing_is_not_made_nifti_and_one_in_colour_is_skipped(tmp_path):
