@@ -26,7 +26,7 @@ def simulate(
     dose: float,
     seed: int = 0,
     format: Literal["nifti"] | None = None,
-    series: int | None = None,
+    series: int | str | None = None,
     scale: tuple[float, float] | None = None,
     keep_private: bool = False,
     overwrite: bool = False,
@@ -57,11 +57,8 @@ def simulate(
     errors = [
         f"{scan.label}: {error}" for scan, error in each_scan(scans, lower, "Simulating", console) if error
     ]
-    done, failures = (
-        len(scans) - len(errors),
-        [*(f"{skip.path}: {skip.reason}" for skip in found.failed), *errors],
-    )
-    console.say(f"{counted(done, 'scan')} at {dose:g} of the dose in {output}.")
+    failures = [*(f"{skip.path}: {skip.reason}" for skip in found.failed), *errors]
+    console.say(f"{counted(len(scans) - len(errors), 'scan')} at {dose:g} of the dose in {output}.")
     if failures:
         raise PslError("\n  ".join(["Could not simulate:", *failures]))
 

@@ -4,7 +4,8 @@ import argparse
 from typing import Any
 
 from monai_psl.catalog import BUNDLES
-from monai_psl.cli.evaluate import add_report_options, given
+from monai_psl.cli.evaluate import add_report_options
+from monai_psl.cli.options import given
 from monai_psl.paths import user_path
 
 

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from monai_psl.cli.options import add_scan_options
+from monai_psl.cli.options import add_scan_options, given
 from monai_psl.paths import user_path
 
 
@@ -44,11 +44,6 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     add_scan_options(parser)
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier result in DIR")
     parser.add_argument("-q", "--quiet", action="store_true", help="show only problems and errors")
-
-
-def given(args: argparse.Namespace) -> dict[str, Any]:
-    """The options that were given, under the Python function's names."""
-    return {name: value for name, value in vars(args).items() if name != "run" and value is not None}
 
 
 def run(args: argparse.Namespace) -> int:

@@ -76,9 +76,13 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="show only warnings and errors")
 
 
+def given(args: argparse.Namespace) -> dict[str, Any]:
+    """The options that were given, under the Python function's names."""
+    return {name: value for name, value in vars(args).items() if name != "run" and value is not None}
+
+
 def keywords(args: argparse.Namespace) -> dict[str, Any]:
-    """The options that were given, for the Python API. Under torchrun, its processes share the work."""
+    """As `given`, for a command whose work the processes of torchrun share."""
     import torch.distributed
 
-    given = {name: value for name, value in vars(args).items() if name != "run" and value is not None}
-    return {**given, "distributed": torch.distributed.is_torchelastic_launched()}
+    return {**given(args), "distributed": torch.distributed.is_torchelastic_launched()}

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from monai_psl.cli.options import add_level_options, add_model_option
+from monai_psl.cli.options import add_level_options, add_model_option, given
 from monai_psl.cli.process import start_core
 from monai_psl.paths import user_path
 
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     from monai_psl.node.config import Config, load_config
     from monai_psl.node.daemon import serve
 
-    given = {name: value for name, value in vars(args).items() if name in Config.model_fields}
-    config = load_config(args.config, **{name: value for name, value in given.items() if value is not None})
+    settings = {name: value for name, value in given(args).items() if name in Config.model_fields}
+    config = load_config(args.config, **settings)
     serve(config, start_core, quiet=args.quiet)
     return 0

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from monai_psl.cli.options import add_output_options, add_scan_options
+from monai_psl.cli.options import add_output_options, add_scan_options, given
 from monai_psl.paths import user_path
 
 
@@ -29,5 +29,5 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from monai_psl.simulation import simulate
 
-    simulate(**{name: value for name, value in vars(args).items() if name != "run"})
+    simulate(**given(args))
     return 0

@@ -98,7 +98,10 @@ def denoise_each(
             return replace(known, status="already written")
         tally = SlabTally()
         with ExitStack() as stack:
-            writers = {k: stack.enter_context(open_writer(scan, destination, v)) for k, v in missing.items()}
+            writers = {
+                part: stack.enter_context(open_writer(scan, destination, work))
+                for part, work in missing.items()
+            }
             for slab in model.stream(scan, "uncertainty" in missing):
                 for part, writer in writers.items():
                     writer.write(getattr(slab, part))

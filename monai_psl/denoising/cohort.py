@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -154,7 +154,8 @@ class Cohort:
 
     def _named_inputs(self) -> str:
         inputs = self.dataset_dir if isinstance(self.dataset_dir, Sequence) else [self.dataset_dir]
-        return ", ".join(map(str, filter(None, chain(inputs[:3], [self.list, len(inputs) > 3 and "..."]))))
+        names = [*inputs[:3], "..." if len(inputs) > 3 else None, self.list]
+        return ", ".join(str(name) for name in names if name)
 
 
 def _left_out(skips: Sequence[Skip], status: Status, shard: str) -> Iterator[ScanResult]:

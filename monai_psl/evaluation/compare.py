@@ -217,12 +217,8 @@ def _runs(
 
     for choice in choices:
         if choice in BASELINES:
-            yield (
-                choice,
-                partial(
-                    filter_method, BASELINES[choice], parts["input"].array, reference, settings.window_hu
-                ),
-            )
+            noisy = parts["input"].array
+            yield choice, partial(filter_method, BASELINES[choice], noisy, reference, settings.window_hu)
         elif choice == NOISE2VOID:
             yield (
                 f"{choice}, which trains for {minutes:g} min",

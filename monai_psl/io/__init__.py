@@ -6,7 +6,6 @@ A format's library is imported when a file needs it. Only `monai_psl.io.monai_io
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from monai_psl.errors import printable
 from monai_psl.io.calibration import check_hu
 from monai_psl.io.derivation import Derivation
 from monai_psl.io.discovery import Discovery, find_scan, find_scans
@@ -38,7 +37,6 @@ __all__ = [
     "is_written",
     "open_writer",
     "output_paths",
-    "printable",
     "slice_axis",
     "staged",
     "write_dicom_series",

@@ -17,6 +17,7 @@ _PADDING_BELOW = -1300
 _PADDING_PLUS_1024 = -2000 + 1024  # which would pass for air
 _FEW_LABELS = 16
 _BRAIN_HU = 110
+_WIDEST_NORMALISED = 1.5  # standard scores have a deviation of 1
 
 
 def check_hu(array: ArrayLike, *, cure: str | None = None) -> None:
@@ -99,9 +100,10 @@ def _survey(chunks: Iterable[np.ndarray]) -> _Survey | None:
 def _other_scale(survey: _Survey) -> tuple[str, str] | None:
     """A crop or a masked scan has no air and is still in HU, so name only the known other scales."""
     low, high, share = survey.low, survey.high, survey.share
-    if max(-low, high) < 20:
-        return ", as if scaled to 0-1 or normalised", SCALE_CURE
     unless_hu = f"{SCALE_CURE}, or --scale 1 0 if it is in HU"
+    is_quiet_water = low < -1 and survey.samples.std() > _WIDEST_NORMALISED
+    if max(-low, high) < 20 and not is_quiet_water:
+        return ", as if scaled to 0-1 or normalised", unless_hu
     unmasked = survey.samples[survey.samples > low]
     dark, typical, bright, top = np.percentile(unmasked if unmasked.size else high, [10, 50, 90, 99])
     if low >= 0 and high <= 255:

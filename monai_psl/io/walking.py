@@ -12,7 +12,7 @@ from monai_psl.io.sources import DiskFile
 from monai_psl.io.staging import STAGING_PREFIX
 from monai_psl.paths import user_path
 
-Source = Path | str | Iterable[Path | str]
+Source = os.PathLike | str | Iterable[os.PathLike | str]
 
 BROKEN_LINK = "a link whose file is absent; in a DataLad dataset, fetch it with datalad get"
 HIDDEN_FOLDER = "in a hidden folder, which is searched only if it is named as an input"

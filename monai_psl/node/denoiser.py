@@ -88,9 +88,8 @@ class DenoiserProcess:
         self._process.join()
 
     def _start(self) -> None:
-        context = multiprocessing.get_context(
-            "spawn"
-        )  # a fork would copy other threads' locks, and break CUDA
+        # A fork would copy other threads' locks, and break CUDA.
+        context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         process = context.Process(target=_answer_requests, args=(theirs, self._prepare), name="denoiser")
         with theirs:

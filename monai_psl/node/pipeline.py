@@ -279,10 +279,8 @@ class Pipeline:
         kept_s = (
             self._config.keep_failed_days * DAY_S if state == State.FAILED else self._config.late_window_s
         )
-        series.cause, series.expires = (
-            cause,
-            time.time() + (kept_s if series.has_files else REMEMBER_DAYS * DAY_S),
-        )
+        series.cause = cause
+        series.expires = time.time() + (kept_s if series.has_files else REMEMBER_DAYS * DAY_S)
         self._ledger.save(series, contents)
         if state == State.FAILED:
             log.error("%s failed: %s", series, cause)

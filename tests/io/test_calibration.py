@@ -56,3 +56,10 @@ def test_a_label_map_is_skipped_whatever_its_numbers_and_the_scale(tmp_path, sca
 @pytest.mark.parametrize(("spacing_mm", "axis"), [((0.7, 0.7, 2), 2), ((0.7, 0.7, 0.625), 2), ((1, 1, 1), 0)])
 def test_an_arrays_spacing_decides_its_slice_axis(spacing_mm, axis):
     assert slice_axis((64, 64, 40), spacing_mm, default=0) == axis
+
+
+def test_a_quiet_crop_of_water_is_in_hu_and_standard_scores_are_not():
+    noise = np.random.default_rng(0).normal(size=(4, 32, 32))
+    check_hu(np.rint(3 * noise))
+    with pytest.raises(ScanError, match="normalised.*--scale 1 0"):
+        check_hu(noise)

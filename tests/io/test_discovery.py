@@ -8,8 +8,8 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from monai_psl.errors import PslError, UsageError
-from monai_psl.io import Acquisition, Derivation, find_scan, find_scans, printable, write_nifti
+from monai_psl.errors import PslError, UsageError, printable
+from monai_psl.io import Acquisition, Derivation, find_scan, find_scans, write_nifti
 from tests.io.builders import all_files, body, edit, process, read_back, series
 
 

@@ -150,11 +150,8 @@ class SeriesCollector:
 
     def _scan(self, series: _Series, frames: list[Frame]) -> DicomScan:
         scan = DicomScan(frames, series.scanner)
-        scan.series_number, scan.mark, scan.study_numbers = (
-            series.number,
-            series.mark,
-            self._numbers[series.study],
-        )
+        scan.series_number, scan.mark = series.number, series.mark
+        scan.study_numbers = self._numbers[series.study]
         ending = (series.study, (series.number or 0) % SOURCE_NUMBERS)
         scan.repeat = self._repeats[ending]
         self._repeats[ending] += 1
