@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -54,7 +54,7 @@ class ArrayImage:
         flat = image.ndim == 2 or (monai_layout and image.ndim == 3 and _has_channels(image))
         dimensions = 2 if flat else 3
         if spacing_mm is None and is_meta_tensor(image):
-            spacing_mm = self.image.affine[:-1, :dimensions].norm(dim=0).tolist()
+            spacing_mm = cast(Any, image).affine[:-1, :dimensions].norm(dim=0).tolist()
         if spacing_mm is not None:
             spacing_mm = _checked_spacing(spacing_mm, dimensions)
         if isinstance(image, torch.Tensor) and (image.is_complex() or image.dtype == torch.bool):
