@@ -74,7 +74,8 @@ def test_it_outlives_its_denoiser_keeps_patients_out_of_the_log_and_stops_on_sig
         )
         os.kill(denoiser, signal.SIGKILL)
         dcmtk("storescu", node.port, *files)
-        wait_for(lambda: len(pacs.images) == 4 and not list(spool.rglob("*.dcm")))
+        wait_for(lambda: "left the spool" in log.read_text())  # a walk would race with the removal
+        assert len(pacs.images) == 4 and not list(spool.rglob("*.dcm"))
         assert http_json(http_port, "/health")["series"]["sent"] == 1
         assert not any(path.stat().st_mode & 0o077 for path in spool.rglob("*"))
         helpers = children(node)
