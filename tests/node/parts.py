@@ -1,7 +1,9 @@
 """What the node's tests share."""
 
 import functools
+import os
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -71,7 +73,13 @@ def denoised_directly(files, out, **options):
 
 
 def spooled_images(node):
-    return list(node.config.spool.rglob("*.dcm"))
+    # Unlike rglob, os.walk survives the node removing a folder meanwhile.
+    return [
+        Path(home, name)
+        for home, _, names in os.walk(node.config.spool)
+        for name in names
+        if name.endswith(".dcm")
+    ]
 
 
 class Pacs:
