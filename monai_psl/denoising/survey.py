@@ -36,7 +36,7 @@ def survey_scan(scan: Scan) -> Survey:
     slices, rows, columns = scan.shape
     for pixels in _SAMPLE_PIXELS:
         count = min(slices, _MOST_SLICES, max(1, pixels // (rows * columns)))
-        indices = (2 * np.arange(count) + 1) * slices // (2 * count)
+        indices = [(2 * part + 1) * slices // (2 * count) for part in range(count)]
         sample = np.concatenate([scan.read(index, index + 1) for index in indices])
         (survey,) = in_order([partial(_survey, sample)])
         if count == slices or (survey.noise is not None and survey.noise.is_from_flat_cells):

@@ -111,7 +111,7 @@ def _filled_with(hu: np.ndarray, value: float) -> np.ndarray:
 def _rivals(hu: np.ndarray, value: float) -> int:
     """How many pixels have the nearest other value, which is how many would have this one by chance."""
     others = hu[(hu < value) | (hu > value)]
-    return np.count_nonzero(others == others[np.abs(others - value).argmin()]) if others.size else 0
+    return int(np.count_nonzero(others == others[np.abs(others - value).argmin()])) if others.size else 0
 
 
 def _opened(mask: np.ndarray) -> np.ndarray:
