@@ -54,6 +54,7 @@ class ModelWriter:
         for handler in filter(lambda handler: hasattr(handler, "set_trainer"), self.evaluator.handlers):
             handler.set_trainer(trainer)
         trainer.add_event_handler(TrainerEvents.PREPARING, self._check_output)
+        trainer.add_event_handler(TrainerEvents.PREPARING, self._find_data)
         trainer.add_event_handler(Events.STARTED, self._begin)
         trainer.add_event_handler(Events.COMPLETED, self._write)
 
@@ -99,13 +100,18 @@ class ModelWriter:
         elif self.resume:
             self.console.say(f"{folder} holds no checkpoint, so training starts anew.")
 
-    def _begin(self) -> None:
-        trainer = self.trainer
+    def _find_data(self, trainer: DenoiserTrainer) -> None:
+        """Describing the scans finds them, so a wrong input fails before any handler has written."""
+        if trainer.should_terminate:
+            return
         dataset = getattr(trainer.loader, "dataset", None)
         # A dataset of the user's own could describe itself by its paths.
         self.data = (
             str(dataset) if isinstance(dataset, PatchDataset | TeachingDataset) else "the user's own data"
         )
+
+    def _begin(self) -> None:
+        trainer = self.trainer
         self.console.say(f"Training {self.section['method']} ({self.section['network']}) on {self.data}.")
         self.selection = Selection(self.evaluator, from_scratch=self.started_from == SCRATCH)
         trainer.cleanup.enter_context(
