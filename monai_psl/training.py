@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from monai_psl.io import Scan
+from monai_psl.paths import user_path
 
 Scans = str | os.PathLike | Sequence[Scan]
 
@@ -58,4 +59,4 @@ def train(
     )
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.enable_grad():
         build(open_training(model, overlays, overrides), "train#trainer").run()
-    return Path(output).expanduser()
+    return user_path(output)

@@ -7,6 +7,7 @@ from typing import Any
 
 from monai_psl.catalog import BUNDLES, OVERLAYS, model_folder
 from monai_psl.errors import UsageError
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -16,7 +17,7 @@ def add_parser(subparsers: Any) -> None:
         description="Copy a shipped model's bundle to DIR, and the overlays to DIR/overlays.",
     )
     parser.add_argument("name", choices=tuple(BUNDLES), help="the model")
-    parser.add_argument("-o", "--output", metavar="DIR", type=Path, required=True, help="a new folder")
+    parser.add_argument("-o", "--output", metavar="DIR", type=user_path, required=True, help="a new folder")
     parser.set_defaults(run=run)
 
 

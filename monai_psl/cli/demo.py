@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_model_option
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -15,7 +16,7 @@ def add_parser(subparsers: Any) -> None:
         "before, after and difference. It needs no data and no network.",
     )
     parser.add_argument(
-        "-o", "--output", metavar="DIR", type=Path, default=Path("demo"), help="default: demo"
+        "-o", "--output", metavar="DIR", type=user_path, default=Path("demo"), help="default: demo"
     )
     add_model_option(parser, "the model")
     parser.set_defaults(run=run)

@@ -1,11 +1,11 @@
 """`monai-psl train`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
 from monai_psl.cli.options import add_model_option, add_run_options, add_scan_options, keywords
 from monai_psl.cli.process import start_core
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -19,17 +19,17 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "source",
         metavar="INPUT",
-        type=Path,
+        type=user_path,
         nargs="?",
         help="a file, or any tree of folders; else simulated scans",
     )
     parser.add_argument(
-        "-o", "--output", metavar="MODEL", type=Path, required=True, help="the model's folder"
+        "-o", "--output", metavar="MODEL", type=user_path, required=True, help="the model's folder"
     )
     parser.add_argument(
         "--reference",
         metavar="FULL_DOSE",
-        type=Path,
+        type=user_path,
         help="the same scans at full dose, laid out alike: train and validate on the pairs",
     )
     add_model_option(parser, "the model to start from, with its recipe")

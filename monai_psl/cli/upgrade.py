@@ -1,8 +1,9 @@
 """`monai-psl upgrade`."""
 
 import argparse
-from pathlib import Path
 from typing import Any
+
+from monai_psl.paths import user_path
 
 
 def add_parser(subparsers: Any) -> None:
@@ -12,7 +13,7 @@ def add_parser(subparsers: Any) -> None:
         description="Rewrite the configs of an earlier release's model, so that `python -m monai.bundle` "
         "runs them. The weights and the pixels stay the same. --model needs no upgrade.",
     )
-    parser.add_argument("model", metavar="MODEL", type=Path, help="the model's folder")
+    parser.add_argument("model", metavar="MODEL", type=user_path, help="the model's folder")
     parser.set_defaults(run=run)
 
 

@@ -12,6 +12,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from monai_psl.denoising.allocator import keep_freed_memory
 from monai_psl.errors import UsageError
 from monai_psl.exits import exit_on_error
+from monai_psl.paths import user_path
 from monai_psl.workflow.caller import calling, is_monais_command_line, override_as_given
 from monai_psl.workflow.overrides import check_overrides, users_error
 
@@ -58,7 +59,7 @@ def _path_as_meant(parser: ConfigParser, name: str) -> Any:
     if not isinstance(value, str):
         return value
     if not value.startswith(("$", "@")) or os.path.lexists(value):
-        return Path(value)
+        return user_path(value)
     try:
         computed = parser.get_parsed_content(name)
     except (RuntimeError, ValueError, KeyError, SyntaxError):

@@ -14,6 +14,7 @@ from monai_psl.models import ModelSpec, parse_metadata, read_spec
 from monai_psl.models.checkpoint import CheckpointFolder
 from monai_psl.models.folder import read_json
 from monai_psl.models.spec import FORMAT_VERSION, SECTION
+from monai_psl.paths import user_path
 from monai_psl.workflow.overrides import check_overrides, users_error
 from monai_psl.workflow.recipe import (
     NOT_RECIPE,
@@ -39,10 +40,10 @@ def open_training(
     """
     if isinstance(overlays, str | os.PathLike):
         overlays = [overlays]
-    changes = [read_config(overlay_file(os.path.expanduser(overlay))) for overlay in overlays]  # noqa: PTH111
+    changes = [read_config(overlay_file(str(user_path(overlay)))) for overlay in overlays]
     # As a Path, a name is safe from the parser, which would read $, @, % and # in a string.
     paths = {
-        k: Path(v).expanduser()
+        k: user_path(v)
         for k, v in overrides.items()
         if k.endswith("_dir") and isinstance(v, str | os.PathLike)
     }
@@ -58,7 +59,7 @@ def open_training(
         begun = parse_metadata(checkpoint.run())
     if model is None:
         model = begun.method if begun else given.get("for_model") or DEFAULT_MODEL
-    folder = model_folder(model if model in BUNDLES else Path(model).expanduser())
+    folder = model_folder(model if model in BUNDLES else user_path(model))
     spec = read_spec(folder)
     if begun and begun.method != spec.method:
         raise UsageError(

@@ -12,6 +12,7 @@ from monai_psl.errors import UsageError
 from monai_psl.models import ModelSpec, parse_metadata
 from monai_psl.models.folder import read_json, write_files
 from monai_psl.models.spec import FORMAT_VERSION, SECTION
+from monai_psl.paths import user_path
 from monai_psl.workflow.recipe import (
     NOT_RECIPE,
     TRAIN_CONFIG,
@@ -47,7 +48,7 @@ def upgrade(model: str | Path) -> bool:
 
     Nothing in the model is evaluated. After an interruption, it can be run again.
     """
-    folder = model_folder(Path(model).expanduser())
+    folder = model_folder(user_path(model))
     metadata = read_json(folder / METADATA_FILE)
     spec = parse_metadata(metadata)
     if metadata[SECTION]["format_version"] == FORMAT_VERSION:

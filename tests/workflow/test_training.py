@@ -196,6 +196,8 @@ def test_a_path_is_taken_as_meant(train, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     assert train("~/$a#b::%c", iterations=1) == tmp_path / "home/$a#b::%c"
     assert [path.name for path in Path().iterdir()] == ["home"]
+    with pytest.raises(UsageError, match="empty"):
+        train("")
     assert record(train("~/again", model="~/$a#b::%c", iterations=1))["iterations"] == 1
 
 
