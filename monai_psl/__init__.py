@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from monai_psl.evaluation.evaluate import evaluate
     from monai_psl.inspection import inspect
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["compare", "denoise", "evaluate", "inspect", "load", "train"]
 _MODULES = {"compare": "evaluation.compare", "evaluate": "evaluation.evaluate", "inspect": "inspection"}
 

@@ -22,6 +22,8 @@ from monai_psl.noise.grain import resample, shrink
 from monai_psl.noise.padding import fill_padding
 
 _CPU_BATCH_PIXELS = 512 * 512  # as much as stays in the cache
+# More of the second estimate would keep a little more of faint lesions, and leave coarser noise.
+_SECOND_SHARE = 0.75
 _EMPTY_SHARE = 0.01  # of a slab's pixels; with fewer known, a mask has emptied it
 
 
@@ -146,7 +148,7 @@ class SlabDenoiser:
             return full, full
         sparing = full.clone()
         if self.network.keeps_lesions:
-            sparing = even_out(source - prediction[:, 2], prediction[:, 1], noise)
+            sparing = even_out(full.lerp(source - prediction[:, 2], _SECOND_SHARE), prediction[:, 1], noise)
         return spare_drowned_lesions(sparing, noise, (row_mm, column_mm)), full
 
     def _within_window(self, image: np.ndarray, source: np.ndarray) -> np.ndarray:
