@@ -26,9 +26,9 @@ ESTIMATE = 0
 SOFT, OTHER, CLIPPED = range(3)
 
 # By how much the measured variance may be wrong. Coarse noise is hard to tell from anatomy.
-_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.3, 0.15
+_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.4, 0.18
 # The measurement is least sure in streaks. From an abdomen's anisotropy up, those errors grow at this rate.
-_USUAL_ANISOTROPY, _ERROR_GROWTH = 0.35, 2.0
+_USUAL_ANISOTROPY, _ERROR_GROWTH = 0.35, 5.0
 # One-sided, and on top of the worst case above.
 _CONFIDENCE = 0.95
 _LEAST_ERROR = 0.08  # of the noise's variance, which is a gain of 11 dB
