@@ -29,6 +29,8 @@ SOFT, OTHER, CLIPPED = range(3)
 _COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.4, 0.18
 # The measurement is least sure in streaks. From an abdomen's anisotropy up, those errors grow at this rate.
 _USUAL_ANISOTROPY, _ERROR_GROWTH = 0.35, 5.0
+# Past this, drawn noise is too unlike the scan's streaks for any allowance.
+_MOST_ANISOTROPY = 0.7
 # One-sided, and on top of the worst case above.
 _CONFIDENCE = 0.95
 _LEAST_ERROR = 0.08  # of the noise's variance, which is a gain of 11 dB
@@ -117,6 +119,8 @@ class Gain:
         # Specks must show at any level. Faint lesions are the second estimate's to keep, if there is one.
         if max(lost[0, -1], lost[1].max()) > _CONTRAST_THAT_MAY_BE_LOST:
             drawbacks.append("keep less of faint lesions or specks")
+        if start.anisotropy > _MOST_ANISOTROPY:
+            drawbacks.append("cannot be judged in such heavy streaks without references")
         return cls(db, min(chance_db + bias_db, _UNKNOWN_DB), drawbacks[0] if drawbacks else "")
 
 
