@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn import functional
@@ -88,3 +90,12 @@ def test_selection_falls_back_on_part_of_the_step_and_then_on_the_start(held_out
     assert [chosen(share) for share in (0.13, 0.24, 0.05, torch.nan)] == pytest.approx(
         [0.13, 0.135, 0.1, 0.1]
     )
+
+
+def test_no_gain_is_sure_in_heavy_streaks(held_out):
+    judge = evaluator(held_out, 0.0)
+    start = judge.set_start()
+    judge.network.share.data.fill_(1.0)
+    smoother = judge.score()
+    assert Gain.between(start, smoother).is_sure
+    assert "streaks" in Gain.between(replace(start, anisotropy=0.8), smoother).drawback
