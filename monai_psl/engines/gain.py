@@ -120,7 +120,7 @@ class Gain:
         if max(lost[0, -1], lost[1].max()) > _CONTRAST_THAT_MAY_BE_LOST:
             drawbacks.append("keep less of faint lesions or specks")
         if start.anisotropy > _MOST_ANISOTROPY:
-            drawbacks.append("cannot be judged in such heavy streaks without references")
+            drawbacks.insert(0, "cannot be judged in such heavy streaks without references")
         return cls(db, min(chance_db + bias_db, _UNKNOWN_DB), drawbacks[0] if drawbacks else "")
 
 
