@@ -15,6 +15,7 @@ from monai_psl.catalog import DEFAULT_MODEL, model_folder
 from monai_psl.denoising.arrays import ArrayImage, is_meta_tensor
 from monai_psl.denoising.device import choose_device, network_dtype
 from monai_psl.denoising.levels import DEFAULT_DOSE_GAIN, Level
+from monai_psl.denoising.slab_denoiser import NO_NOISE
 from monai_psl.denoising.stream import DenoisedSlab, NoNoiseFound, settings, stream
 from monai_psl.denoising.summary import ScanResult, SlabTally
 from monai_psl.denoising.table import as_metadata
@@ -26,7 +27,6 @@ from monai_psl.networks import Denoiser
 from monai_psl.options import convert_option
 
 METADATA_KEY = "monai_psl"
-_NO_NOISE = "no noise was found in some or all slices, so they are unchanged"
 _SCALE_CURE = (
     "denoise before any scaling, or give scale=(SLOPE, INTERCEPT), for HU = SLOPE x value + INTERCEPT"
 )
@@ -144,8 +144,8 @@ class LoadedModel:
                 denoised[channel] = error[channel] = np.nan
                 noiseless = True
         row = replace(tally.complete(self.row(held.scans[0])), arithmetic=self.derivation.arithmetic)
-        if noiseless and _NO_NOISE not in row.warnings:
-            row = replace(row, warnings=(*row.warnings, _NO_NOISE))
+        if noiseless and NO_NOISE not in row.warnings:
+            row = replace(row, warnings=(*row.warnings, NO_NOISE))
         for note in row.warnings:
             warnings.warn(f"monai-psl: {note}.", stacklevel=2)
         result = held.like(denoised)

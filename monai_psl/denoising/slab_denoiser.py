@@ -21,6 +21,8 @@ from monai_psl.noise.fills import without_fills
 from monai_psl.noise.grain import resample, shrink
 from monai_psl.noise.padding import fill_padding
 
+NO_NOISE = "no noise was found in some or all slices, so they are unchanged"
+
 _CPU_BATCH_PIXELS = 512 * 512  # as much as stays in the cache
 # More of the second estimate would keep a little more of faint lesions, and leave coarser noise.
 _SECOND_SHARE = 0.75
@@ -94,7 +96,7 @@ class SlabDenoiser:
     def _unchanged(self, source: np.ndarray, known: Tensor, noise: NoiseField | None) -> DenoisedSlab:
         level_hu = np.full(len(source), np.nan if noise is None else noise.level_hu)
         is_missed = level_hu[0] == 0 and known.isfinite().float().mean() > _EMPTY_SHARE
-        warnings = ("no noise was found in some or all slices, so they are unchanged",) if is_missed else ()
+        warnings = (NO_NOISE,) if is_missed else ()
         return DenoisedSlab(
             source, 0 * source if self.uncertainty else None, noise, level_hu, level_hu, warnings
         )
@@ -146,9 +148,10 @@ class SlabDenoiser:
             return sparing, full if strength is None else sparing
         if noise is None or strength is not None:
             return full, full
-        sparing = full.clone()
         if self.network.keeps_lesions:
             sparing = even_out(full.lerp(source - prediction[:, 2], _SECOND_SHARE), prediction[:, 1], noise)
+        else:
+            sparing = full.clone()
         return spare_drowned_lesions(sparing, noise, (row_mm, column_mm)), full
 
     def _within_window(self, image: np.ndarray, source: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from torch.nn import functional
 from monai_psl.data.scans import tile_px
 from monai_psl.denoising.blend import Blend
 from monai_psl.denoising.device import autocast
+from monai_psl.denoising.sparing import in_pixels
 from monai_psl.engines.batches import Batch, to_device
 from monai_psl.engines.gain import Gain, Scores, add_up
 from monai_psl.engines.trainer import without_errors
@@ -28,7 +29,6 @@ _EPSILON = 0.1
 _COARSE_PX = (2.0, 2.0)  # keeps what varies more slowly than about 0.09 cycles a pixel
 _SOFT_TISSUE_HU, _AIR_BELOW_HU = (-200.0, 300.0), -950.0
 _AIR_WEIGHT = 0.05
-_USUAL_PIXEL_MM = (0.3, 1.2)
 
 
 class GainEvaluator(Evaluator):
@@ -94,9 +94,9 @@ class GainEvaluator(Evaluator):
             pred = self.network.eval()(image, None if noise is None else noise[:, :MAP_CHANNELS])
         outputs = pred[:, [0, 2]] if getattr(self.network, "keeps_lesions", False) else pred[:, :1]
         if self.low_frequencies_mm and "pixel_mm" in batch:
-            sigma_px = self.low_frequencies_mm / float(batch["pixel_mm"].clamp(*_USUAL_PIXEL_MM))
+            sigma_px = in_pixels(self.low_frequencies_mm, (float(batch["pixel_mm"]),) * 2)
             noisy = _middle(image).expand_as(outputs)[0]
-            blend = Blend(noisy, None, None, strength=1, sigma_px=(sigma_px, sigma_px), max_texture_hu=None)
+            blend = Blend(noisy, None, None, strength=1, sigma_px=sigma_px, max_texture_hu=None)
             return blend(outputs[0], slice(None))[None]
         return outputs
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from monai_psl.networks.any_size import AnySize
 from monai_psl.networks.base import Denoiser
 from monai_psl.networks.psl import MirroredPSL
-from monai_psl.noise import measure_noise, sigma_map
+from monai_psl.noise import sigma_map
 from monai_psl.noise.blur import gaussian_blur
 
 
@@ -38,7 +38,7 @@ class ResidualAdapter(Denoiser):
     def forward(self, image: Tensor, noise: Tensor | None = None) -> Tensor:
         middle = image[:, image.shape[1] // 2, None]
         sigma_hu = sigma_map(
-            self._measure(middle) if noise is None else noise, (image.shape[2], image.shape[3])
+            self.noise_maps(middle) if noise is None else noise, (image.shape[2], image.shape[3])
         )
         if self.scale > 0:
             features = (image + self.offset) / self.scale
@@ -50,10 +50,6 @@ class ResidualAdapter(Denoiser):
         if not self.has_variance:
             return estimate
         return torch.cat([estimate, (output[:, 1:2].clamp(-7, 7) - 1).exp() * sigma_hu.square()], 1)
-
-    @torch.jit.unused
-    def _measure(self, hu: Tensor) -> Tensor:
-        return torch.cat([measure_noise(one).maps() for one in hu])
 
 
 class PSLAdapter(MirroredPSL):

@@ -1,6 +1,9 @@
 """The one contract that lets every method share a trainer and an inferer."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+from monai_psl.noise import measure_noise
 
 
 class Denoiser(nn.Module):
@@ -26,6 +29,12 @@ class Denoiser(nn.Module):
     keeps_lesions: bool = False
     #: Whether the network uses ``noise``. If not, the inferer does not measure it, and denoises any image.
     needs_noise: bool = True
+
+    @torch.jit.unused
+    def noise_maps(self, image: Tensor) -> Tensor:
+        """Of each image's middle slice. Each is measured alone, because a batch need not share a kernel."""
+        middle = image.shape[1] // 2
+        return torch.cat([measure_noise(one[middle : middle + 1]).maps() for one in image])
 
 
 def check_size(name: str, value: object, largest: int) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from monai_psl.noise import CELL_PX, measure_noise
+from monai_psl.noise import CELL_PX
 from monai_psl.noise.field import SPECTRUM
 
 from .base import Denoiser
@@ -61,7 +61,7 @@ class CPSLNet(Denoiser):
 
     def forward(self, image: Tensor, noise: Tensor | None = None) -> Tensor:
         if noise is None:
-            noise = self._measured(image)
+            noise = self.noise_maps(image)
         rows, columns = image.shape[2:]
         missing = [0, noise.shape[3] * self.cell_px - columns, 0, noise.shape[2] * self.cell_px - rows]
         image = functional.pad(image, missing, mode="replicate")
@@ -104,11 +104,6 @@ class CPSLNet(Denoiser):
         coarse = self.decode[2](self.up[2](coarsest).add_(coarse))
         middle = self.decode[1](self.up[1](coarse).add_(middle))
         return self.head(self.decode[0](self.up[0](middle).add_(fine)))
-
-    @torch.jit.unused
-    def _measured(self, image: Tensor) -> Tensor:
-        middle = image.shape[1] // 2
-        return torch.cat([measure_noise(one[middle : middle + 1]).maps() for one in image])
 
 
 def _scaled(differences: Tensor, sigma_hu: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from monai_psl.noise import CELL_PX, measure_noise
+from monai_psl.noise import CELL_PX
 from monai_psl.noise.field import MAP_CHANNELS, SLICE_STEP, SPECTRUM
 
 from .base import Denoiser
@@ -66,7 +66,7 @@ class CPSL3DNet(Denoiser):
 
     def forward(self, image: Tensor, noise: Tensor | None = None) -> Tensor:
         if noise is None:
-            noise = self._measured(image)
+            noise = self.noise_maps(image)
         rows, columns = image.shape[2:]
         missing = [0, noise.shape[3] * self.cell_px - columns, 0, noise.shape[2] * self.cell_px - rows]
         image = functional.pad(image, missing, mode="replicate")
@@ -129,11 +129,6 @@ class CPSL3DNet(Denoiser):
         coarse = self.decode[2](self.up[2](coarsest, coarse))
         middle = self.decode[1](self.up[1](coarse, middle)) * gains[3]
         return self.head(self.decode[0](self.up[0](middle, fine)) * gains[4])
-
-    @torch.jit.unused
-    def _measured(self, image: Tensor) -> Tensor:
-        middle = image.shape[1] // 2
-        return torch.cat([measure_noise(one[middle : middle + 1]).maps() for one in image])
 
 
 class _Up(nn.Module):

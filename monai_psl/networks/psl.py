@@ -7,7 +7,7 @@ from torch.nn import functional
 from monai_psl.networks.base import Denoiser, check_size
 from monai_psl.networks.phases import merge_phases, split_phases
 from monai_psl.networks.posterior import pinned_posterior
-from monai_psl.noise import measure_noise, sigma_map
+from monai_psl.noise import sigma_map
 from monai_psl.noise.field import SPECTRUM
 
 
@@ -49,7 +49,7 @@ class MirroredPSL(PhaseDenoiser):
         self.bands = (SPECTRUM.start, SPECTRUM.stop)
 
     def _predict(self, phases: Tensor, hu: Tensor, noise: Tensor | None) -> Tensor:
-        maps = self._measure(hu) if noise is None else noise
+        maps = self.noise_maps(hu) if noise is None else noise
         rows, columns = hu.shape[2], hu.shape[3]
         sigma_hu = sigma_map(maps, (rows, columns))
         spectrum = maps[:, self.bands[0] : self.bands[1], 0, 0]
@@ -69,11 +69,6 @@ class MirroredPSL(PhaseDenoiser):
     def _branch(self, others: Tensor, spectrum: Tensor) -> Tensor:
         """From three phases to the fourth's mean and its deviation before Softplus, all in noise units."""
         raise NotImplementedError
-
-    @torch.jit.unused
-    def _measure(self, hu: Tensor) -> Tensor:
-        # Each alone, because the images of a batch need not share a kernel.
-        return torch.cat([measure_noise(one).maps() for one in hu])
 
 
 class PSLNet(MirroredPSL):

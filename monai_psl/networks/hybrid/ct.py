@@ -17,7 +17,7 @@ from monai_psl.networks.hybrid.base import Float32Denoiser
 from monai_psl.networks.hybrid.lines import Lines
 from monai_psl.networks.hybrid.neural_filter import NeuralFilter
 from monai_psl.networks.hybrid.smoothing import Blur, extend
-from monai_psl.noise import CELL_PX, measure_noise
+from monai_psl.noise import CELL_PX
 from monai_psl.noise.field import DIRECTION, SIGMA, SPECTRUM
 from monai_psl.noise.spectrum import band_autocorrelations
 
@@ -88,7 +88,7 @@ class HybridFilter(Float32Denoiser):
 
     def _observe(self, image: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """All that needs a pixel's neighbours: the noise level, the bank's outputs, and the clues."""
-        maps = self._measure(image) if noise is None else noise
+        maps = self.noise_maps(image) if noise is None else noise
         rows, columns = image.size(2), image.size(3)
         local = maps[:, self.local_maps[0] : self.local_maps[1]].contiguous()
         local = F.interpolate(local, scale_factor=self.cell_px, mode="bilinear")[..., :rows, :columns]
@@ -134,8 +134,3 @@ class HybridFilter(Float32Denoiser):
         energy = structure[:, :1] + 0.01
         strength = 0.5 * energy.clamp(max=400.0).log()
         return torch.cat([strength, 2 * structure[:, 1:] / energy, torch.tanh(smooth / 500)], 1)
-
-    @torch.jit.unused
-    def _measure(self, image: Tensor) -> Tensor:
-        # Each alone, because the images of a batch need not share a kernel.
-        return torch.cat([measure_noise(one).maps() for one in image])
