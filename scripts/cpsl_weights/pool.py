@@ -15,6 +15,9 @@ from monai_psl.noise.field import DIRECTION, SIGMA, SLICE_CORRELATION, SLICE_STE
 _SINGLE_SLICE_SHARE = 0.45
 _END_SLICES = (0.3, 0.4)  # how often the last two are drawn, beside one that has all its neighbours
 
+# The coarsest noise passes for anatomy. The product shrinks such a scan, so no network meets it as it is.
+_MOST_UNDERRATED = 2.5
+
 
 class Pool:
     def __init__(self, capacity: int, patch_px: int) -> None:
@@ -22,8 +25,8 @@ class Pool:
         self.entries: deque[tuple[Stack, Tensor]] = deque(maxlen=capacity)
 
     def add(self, stack: Stack) -> None:
-        """Keep the stack, with how often each patch is to be drawn. Drop one with no measured noise."""
-        if stack.maps[:, SIGMA].min() > 0:
+        """Keep the stack, with how often each patch is to be drawn. Drop one whose noise was not found."""
+        if stack.maps[:, SIGMA].min() > 0 and _true_over_measured(stack) < _MOST_UNDERRATED:
             weight = functional.avg_pool2d(stack.weight[SLICES // 2, None], CELL_PX)
             corners = functional.avg_pool2d(weight, self.patch_px // CELL_PX, stride=1).flatten() ** 1.5
             stack.weight, stack.findings_weight = stack.weight.half(), stack.findings_weight.half()
@@ -64,3 +67,10 @@ class Pool:
         cosine *= (-1) ** transposed
         image, maps, label = (part.flip(flips).transpose(1, 1 + transposed) for part in parts)
         return image.flip(0) if chance(0.5) else image, maps, label
+
+
+def _true_over_measured(stack: Stack) -> float:
+    noise = (stack.noisy - stack.target) / sigma_map(stack.maps, (SIZE_PX, SIZE_PX))[:, 0]
+    return float(
+        ((stack.weight * noise.square()).sum() / stack.weight.sum() / (1 + stack.target_variance)).sqrt()
+    )

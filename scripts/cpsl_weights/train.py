@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 from anatomy import Volume, cleaned, open_volumes
+from growing import grow
 from ignite.engine import Events
 from noise_bank import NoiseBank
 from pool import Pool
@@ -38,8 +39,15 @@ _WARM_UP_STEPS = 150
 _REPORT_EVERY = 500
 
 
+# Widths, encoder depths and decoder depths, as `CPSL3DNet` takes them.
+Shape = tuple[tuple[int, ...], ...]
+FIRST: Shape = ((32, 48, 64, 96), (0, 1, 2, 4), (1, 2, 2))
+TEACHER: Shape = ((48, 96, 128, 128), (1, 1, 2, 4), (2, 2, 2))
+
+
 @dataclass(frozen=True)
 class Stage:
+    shape: Shape
     steps: int
     learning_rate: float
     batch: int
@@ -51,9 +59,10 @@ class Stage:
 
 
 STAGES = (
-    Stage(steps=2_000, learning_rate=2e-3, batch=8, patch_px=96),
-    Stage(steps=5_000, learning_rate=1.5e-3, batch=8, patch_px=96),
-    Stage(steps=45_000, learning_rate=1e-3, batch=10, patch_px=112),
+    Stage(FIRST, steps=2_000, learning_rate=2e-3, batch=8, patch_px=96),
+    Stage(FIRST, steps=5_000, learning_rate=1.5e-3, batch=8, patch_px=96),
+    Stage(FIRST, steps=45_000, learning_rate=1e-3, batch=10, patch_px=112),
+    Stage(TEACHER, steps=36_000, learning_rate=7e-4, batch=10, patch_px=112),
 )
 
 
@@ -106,14 +115,16 @@ def train(open_scans: Path, work: Path) -> None:
     keep_freed_memory()
     torch.manual_seed(0)
     device = choose_device()
-    network = CPSL3DNet().to(device, memory_format=torch.channels_last)
     volumes = open_volumes(open_scans)
     done = max((int(path.stem.partition("-")[2]) for path in work.glob("stage-*.pt")), default=0)
     for number in range(done + 1, len(STAGES) + 1):
+        network = CPSL3DNet(*STAGES[number - 1].shape).to(device, memory_format=torch.channels_last)
         if number > 1:
-            network.load_state_dict(torch.load(work / f"stage-{number - 1}.pt", weights_only=True))
+            earlier = CPSL3DNet(*STAGES[number - 2].shape).to(device, memory_format=torch.channels_last)
+            earlier.load_state_dict(torch.load(work / f"stage-{number - 1}.pt", weights_only=True))
+            grow(earlier, network)
             with autocast(device, training=False):
-                volumes = [cleaned(volume, network) for volume in volumes]
+                volumes = [cleaned(volume, earlier) for volume in volumes]
         train_stage(number, network, volumes, work)
 
 
