@@ -4,6 +4,7 @@
 
 Each of PAIRS is a folder with low.nii.gz and full.nii.gz. Training sees the first alone. The change is in
 PSNR against the second, within the window that a peers.json beside the folder gives, or else -160 to 240 HU.
+"Best blend" is of strength 1 with the input. It is the fair measure where the full dose shares noise with the low.
 "Unchecked" is what the last weights would have done, had they been kept without validation.
 A last case is a phantom under blotchy noise, as from iterative reconstruction, against its noise-free truth.
 """
@@ -24,8 +25,8 @@ from monai_psl.io import find_scan, write_nifti
 from monai_psl.noise import Kernel, make_phantom, simulate_scan
 from monai_psl.workflow import build, open_training
 
-LEVELS = (Level(strength=1), Level())
-HEADER = ("Case", "Said, dB", "Kept", "Strength 1, dB", "Default level, dB", "Unchecked, dB")
+BLENDS = np.linspace(0.75, 1, 6)
+HEADER = ("Case", "Said, dB", "Kept", "Best blend, dB", "Strength 1, dB", "Default level, dB", "Unchecked, dB")
 
 
 def blotchy_phantom(folder: Path) -> Path:
@@ -39,12 +40,18 @@ def blotchy_phantom(folder: Path) -> Path:
 
 
 def psnr_db(model: LoadedModel, case: Path) -> np.ndarray:
-    """At each of LEVELS, up to a constant."""
+    """In the best blend, at strength 1 and at the default level, up to a constant."""
     peers = case.with_name("peers.json")
     window = json.loads(peers.read_text())[case.name]["window"] if peers.is_file() else (-160, 240)
     low, full = find_scan(case / "low.nii.gz"), find_scan(case / "full.nii.gz").read().clip(*window)
-    outputs = [np.concatenate([slab.image for slab in model.at(level).stream(low)]) for level in LEVELS]
-    return -10 * np.log10(np.nanmean((np.clip(outputs, *window) - full) ** 2, axis=(2, 3))).mean(1)
+    noisy, strongest, default = (
+        np.concatenate([slab.image for slab in model.at(level).stream(low)])
+        for level in (Level(strength=0), Level(strength=1), Level())
+    )
+    outputs = [*(noisy + blend * (strongest - noisy) for blend in BLENDS), default]
+    errors = np.nanmean((np.clip(outputs, *window) - full) ** 2, axis=(2, 3))
+    *blended, at_default = -10 * np.log10(errors).mean(1)
+    return np.array([max(blended), blended[-1], at_default])
 
 
 def train_on(case: Path, model: str, overlays: list[str], iterations: int) -> list[str]:

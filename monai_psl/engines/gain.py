@@ -18,19 +18,21 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-#: The sums that are kept for each tile, output and kind of tissue.
-PIXELS, ERROR, COARSE_DIVERGENCE, FINE_DIVERGENCE, NOISE, NOISE_LEFT, SHIFT = range(7)
+#: The sums that are kept for each tile, output and kind of tissue. Z is what was removed, over the noise level.
+PIXELS, ERROR, COARSE_DIVERGENCE, FINE_DIVERGENCE, NOISE, NOISE_LEFT, SHIFT, ABS_Z, SQUARED_Z = range(9)
 #: The outputs are the estimate of lowest error and the one that levels use.
 ESTIMATE = 0
 #: The kinds of tissue. The last is whatever lies so near -1024 HU that its noise is clipped.
 SOFT, OTHER, CLIPPED = range(3)
 
 # By how much the measured variance may be wrong. Coarse noise is hard to tell from anatomy.
-_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.4, 0.18
+_COARSE_VARIANCE_ERROR, _FINE_VARIANCE_ERROR = 0.35, 0.12
 # The measurement is least sure in streaks. From an abdomen's anisotropy up, those errors grow at this rate.
 _USUAL_ANISOTROPY, _ERROR_GROWTH = 0.35, 5.0
 # Past this, drawn noise is too unlike the scan's streaks for any allowance.
 _MOST_ANISOTROPY = 0.7
+# SURE holds for Gaussian noise, of which the mean size is 0.8 of the deviation.
+_LEAST_GAUSSIANITY = 0.76
 # One-sided, and on top of the worst case above.
 _CONFIDENCE = 0.95
 _LEAST_ERROR = 0.08  # of the noise's variance, which is a gain of 11 dB
@@ -70,6 +72,12 @@ class Scores:
         """The estimate's mean difference from the input."""
         sums = self._in_soft_tissue()[ESTIMATE]
         return float(sums[SHIFT] / sums[PIXELS].clamp(min=1e-9))
+
+    @property
+    def gaussianity(self) -> float:
+        """The mean size of what the estimate removes, over its deviation. Heavy tails lower it."""
+        sums = self._in_soft_tissue()[ESTIMATE]
+        return float(sums[ABS_Z] / (sums[SQUARED_Z] * sums[PIXELS]).sqrt())
 
     def _noise_removed(self) -> Tensor:
         sums = self._in_soft_tissue()
@@ -119,6 +127,8 @@ class Gain:
         # Specks must show at any level. Faint lesions are the second estimate's to keep, if there is one.
         if max(lost[0, -1], lost[1].max()) > _CONTRAST_THAT_MAY_BE_LOST:
             drawbacks.append("keep less of faint lesions or specks")
+        if not start.referenced and start.gaussianity < _LEAST_GAUSSIANITY:
+            drawbacks.insert(0, "cannot be judged in noise of such heavy tails without references")
         if start.anisotropy > _MOST_ANISOTROPY:
             drawbacks.insert(0, "cannot be judged in such heavy streaks without references")
         return cls(db, min(chance_db + bias_db, _UNKNOWN_DB), drawbacks[0] if drawbacks else "")

@@ -147,7 +147,9 @@ class GainEvaluator(Evaluator):
         else:
             error, nothing = (outputs - batch["label"][:, :1]) ** 2, torch.zeros_like(noisy)
             parts = [error, nothing, nothing, (noisy - batch["label"][:, :1]) ** 2, error]
-        per_pixel = torch.cat(torch.broadcast_tensors(torch.ones_like(noisy), *parts, outputs - noisy))
+        change = outputs - noisy
+        z = change / _sigma_hu(batch).clamp(min=0.01) if "probe" in batch else change
+        per_pixel = torch.cat(torch.broadcast_tensors(torch.ones_like(noisy), *parts, change, z.abs(), z**2))
         tiles = [_tile_sums(per_pixel * weight) for weight in _tissue_weights(batch, noisy)]
         sums = torch.stack(tiles).permute(3, 2, 0, 1).cpu()
         keys = int(batch["group"]) * 2**32 + torch.arange(len(sums))
@@ -183,14 +185,17 @@ def _middle(stacks: Tensor) -> Tensor:
     return stacks[:, stacks.shape[1] // 2, None]
 
 
+def _sigma_hu(batch: Batch) -> Tensor:
+    return sigma_map(batch["noise"], (batch["image"].shape[2], batch["image"].shape[3]))
+
+
 def _tissue_weights(batch: Batch, noisy: Tensor) -> list[Tensor]:
     """Of soft tissue, which is read in the narrowest window; of the rest; and of where noise is clipped."""
     if "valid" not in batch:
         return [torch.ones_like(noisy), torch.zeros_like(noisy), torch.zeros_like(noisy)]
     local_hu = gaussian_blur(noisy, _COARSE_PX, "replicate")
     weight = batch["valid"] * torch.where(local_hu > _AIR_BELOW_HU, 1.0, _AIR_WEIGHT)
-    sigma_hu = sigma_map(batch["noise"], (noisy.shape[2], noisy.shape[3]))
-    clipped = (local_hu - 2 * sigma_hu < clipped_below_hu(noisy)) & ("label" not in batch)
+    clipped = (local_hu - 2 * _sigma_hu(batch) < clipped_below_hu(noisy)) & ("label" not in batch)
     soft = (local_hu > _SOFT_TISSUE_HU[0]) & (local_hu < _SOFT_TISSUE_HU[1]) & ~clipped
     return [weight * soft, weight * ~(soft | clipped), weight * clipped]
 

@@ -99,3 +99,8 @@ def test_no_gain_is_sure_in_heavy_streaks(held_out):
     smoother = judge.score()
     assert Gain.between(start, smoother).is_sure
     assert "streaks" in Gain.between(replace(start, anisotropy=0.8), smoother).drawback
+
+
+def test_no_gain_is_sure_in_noise_with_heavy_tails(held_out):
+    spiky = [{**batch, "image": batch["image"] * batch["image"].abs() / 80} for batch in held_out]
+    assert "heavy tails" in gain(spiky, 0.1, 0.3).drawback
