@@ -18,7 +18,7 @@ import torch
 from scipy import stats
 from torch import Tensor
 
-#: The sums that are kept for each tile, output and kind of tissue. Z is what was removed, over the noise level.
+#: The sums that are kept for each tile, output and kind of tissue. Z is the change, in noise units.
 PIXELS, ERROR, COARSE_DIVERGENCE, FINE_DIVERGENCE, NOISE, NOISE_LEFT, SHIFT, ABS_Z, SQUARED_Z = range(9)
 #: The outputs are the estimate of lowest error and the one that levels use.
 ESTIMATE = 0

@@ -10,7 +10,8 @@ from monai_psl.noise import CELL_PX
 from monai_psl.noise.field import MAP_CHANNELS, SLICE_STEP, SPECTRUM
 
 from .base import Denoiser
-from .layers import check_u_net, compressed, near_identity_layers
+from .layers import check_u_net, compressed, near_identity_layers, padding_at, pointwise
+from .phases import merge_phases
 
 _OWN_CHANNELS, _NEIGHBOURS = 6, 4
 
@@ -26,8 +27,9 @@ class CPSL3DNet(Denoiser):
 
     Args:
         widths: channels at 1/2, 1/4, 1/8 and 1/16 of the slice's size.
-        encoder_depths: 3×3 convolutions at each size on the way down.
-        decoder_depths: 3×3 convolutions at the three finer sizes on the way up, finest first.
+        encoder_depths: convolutions at each size on the way down.
+        decoder_depths: convolutions at the three finer sizes on the way up, finest first.
+        kernels_px: their side at each size, 2 or 3. Those of 2 go in pairs, the head among the finest.
     """
 
     has_variance = True
@@ -38,23 +40,27 @@ class CPSL3DNet(Denoiser):
         widths: Sequence[int] = (32, 48, 64, 96),
         encoder_depths: Sequence[int] = (0, 1, 2, 4),
         decoder_depths: Sequence[int] = (1, 2, 2),
+        kernels_px: Sequence[int] = (3, 3, 3, 3),
     ) -> None:
         super().__init__()
         check_u_net(widths, encoder_depths, decoder_depths)
+        _check_kernels(kernels_px, encoder_depths, decoder_depths)
         self.context = 2
         self.cell_px, self.bands, self.step = CELL_PX, (SPECTRUM.start, SPECTRUM.stop), SLICE_STEP.start
         self.from_slices = nn.Conv2d(_OWN_CHANNELS + 4 * _NEIGHBOURS, widths[0], 3, padding=1)
-        self.from_surroundings = nn.Conv2d(4, widths[1], 1)
+        self.from_surroundings = pointwise(4, widths[1])
         self.gain_widths = [widths[0], widths[1], widths[2], widths[1], widths[0]]
         told = MAP_CHANNELS - SPECTRUM.start + _NEIGHBOURS
         self.describe = nn.Sequential(nn.Linear(told, 48), nn.SiLU())
         self.to_gains = nn.Linear(48, sum(self.gain_widths))
         steps = list(zip(widths[:-1], widths[1:], strict=True))
         self.down = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in steps)
-        self.encode = nn.ModuleList(map(near_identity_layers, widths, encoder_depths))
+        self.encode = nn.ModuleList(map(near_identity_layers, widths, encoder_depths, kernels_px))
         self.up = nn.ModuleList(_Up(coarse, fine) for fine, coarse in steps)
-        self.decode = nn.ModuleList(map(near_identity_layers, widths, decoder_depths))
-        self.head = nn.Conv2d(widths[0], 16, 3, padding=1)
+        self.decode = nn.ModuleList(map(near_identity_layers, widths, decoder_depths, kernels_px))
+        self.head = nn.Conv2d(
+            widths[0], 16, kernels_px[0], padding=padding_at(decoder_depths[0], kernels_px[0])
+        )
         with torch.no_grad():
             self.from_slices.weight[:, :_OWN_CHANNELS] *= 2
             self.from_slices.weight[:, _OWN_CHANNELS:] /= 2
@@ -94,8 +100,7 @@ class CPSL3DNet(Denoiser):
         estimate = phases - correction * sigma_hu
         variance = (output[:, 4:8].clamp(-7, 7) - 2).exp() * sigma_hu.square()
         keeping_lesions = estimate.detach() + output[:, 8:12] * sigma_hu
-        prediction = torch.cat([estimate, variance, keeping_lesions], 1)
-        return functional.pixel_shuffle(prediction, 2)[:, :, :rows, :columns]
+        return merge_phases(torch.cat([estimate, variance, keeping_lesions], 1), rows, columns)
 
     def _surroundings(self, noise: Tensor, block_hu: Tensor, sigma_hu: Tensor) -> Tensor:
         """At 1/4 size: the streaks' direction, how airy the tissue is, and whether its noise is clipped."""
@@ -118,7 +123,7 @@ class CPSL3DNet(Denoiser):
 
     def _u_net(self, differences: Tensor, surroundings: Tensor, gains: list[Tensor]) -> Tensor:
         # The finest skip has no activation, so that it carries the pixels through in few channels.
-        fine = self.from_slices(differences.contiguous(memory_format=torch.channels_last)) * gains[0]
+        fine = self.from_slices(differences.contiguous(memory_format=torch.channels_last)).mul_(gains[0])
         middle = self.down[0](self.encode[0](fine.relu()))
         middle = middle.add_(
             self.from_surroundings(surroundings.contiguous(memory_format=torch.channels_last))
@@ -131,14 +136,27 @@ class CPSL3DNet(Denoiser):
         return self.head(self.decode[0](self.up[0](middle, fine)) * gains[4])
 
 
+def _check_kernels(
+    kernels_px: Sequence[int], encoder_depths: Sequence[int], decoder_depths: Sequence[int]
+) -> None:
+    if len(kernels_px) != len(encoder_depths) or not {*kernels_px} <= {2, 3}:
+        raise ValueError("it takes four kernel sizes, each 2 or 3")
+    with_head = (decoder_depths[0] + 1, *decoder_depths[1:], 0)
+    if any(
+        side == 2 and (down % 2 or up % 2)
+        for side, down, up in zip(kernels_px, encoder_depths, with_head, strict=True)
+    ):
+        raise ValueError("its kernels of 2 must go in pairs")
+
+
 class _Up(nn.Module):
     """Enlarges coarse features, and adds the finer ones through a gate that the coarse ones set."""
 
     def __init__(self, coarse_width: int, fine_width: int) -> None:
         super().__init__()
         self.enlarge = nn.ConvTranspose2d(coarse_width, fine_width, 2, stride=2)
-        self.gate = nn.Conv2d(coarse_width, fine_width, 1)
+        self.gate = pointwise(coarse_width, fine_width)
 
     def forward(self, coarse: Tensor, fine: Tensor) -> Tensor:
-        gate = functional.interpolate(2 * self.gate(coarse).sigmoid(), scale_factor=2.0)
-        return self.enlarge(coarse).addcmul_(fine, gate)
+        gate = functional.interpolate(self.gate(coarse).sigmoid_(), scale_factor=2.0)
+        return self.enlarge(coarse).addcmul_(fine, gate, value=2.0)

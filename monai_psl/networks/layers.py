@@ -19,15 +19,26 @@ def check_u_net(widths: Sequence[int], encoder_depths: Sequence[int], decoder_de
         raise ValueError(f"it takes widths from 1 to {_MAX_WIDTH} and depths up to {_MAX_DEPTH}")
 
 
-def near_identity_layers(width: int, count: int) -> nn.Sequential:
+def near_identity_layers(width: int, count: int, kernel_px: int = 3) -> nn.Sequential:
     """Layers that start near the identity, so that a deep stack trains without residual additions."""
     layers = nn.Sequential()
-    for _ in range(count):
-        convolution = nn.Conv2d(width, width, 3, padding=1)
+    for index in range(count):
+        padding = padding_at(index, kernel_px)
+        convolution = nn.Conv2d(width, width, kernel_px, padding=padding)
         with torch.no_grad():
-            convolution.weight.mul_(0.5)[:, :, 1, 1].add_(torch.eye(width))
+            convolution.weight.mul_(0.5)[:, :, padding, padding].add_(torch.eye(width))
         layers.extend([convolution, nn.ReLU(inplace=True)])
     return layers
+
+
+def padding_at(index: int, kernel_px: int) -> int:
+    """2 × 2 kernels go in pairs: the first adds a row and a column, and the second takes them away."""
+    return 1 if kernel_px == 3 else 1 - index % 2
+
+
+def pointwise(inputs: int, outputs: int) -> nn.Conv2d:
+    """A 1 × 1 convolution. Dilation changes no result, and keeps one thread from PyTorch's slow path."""
+    return nn.Conv2d(inputs, outputs, 1, dilation=2)
 
 
 def compressed(differences: Tensor) -> Tensor:

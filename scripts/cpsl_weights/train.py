@@ -1,10 +1,9 @@
 """Remake the shipped cPSL weights from openly licensed scans and simulated ones.
 
-    python scripts/cpsl_weights/train.py OPEN_SCANS WORK
+    python scripts/cpsl_weights/train.py OPEN_SCANS WORK [--stages N ...]
 
-Each stage starts from the weights of the one before, which also clean the open scans for it, and writes
-WORK/stage-N.pt. The last is the bundle's models/model.pt. Run the command again to resume. To go on from the
-shipped weights, copy them to WORK under the name of their stage, and add a stage to `STAGES`.
+Each stage writes WORK/stage-N.pt, and the last is the bundle's models/model.pt. Run it again to resume.
+Stages that do not build on each other can run side by side.
 """
 
 import argparse
@@ -14,11 +13,12 @@ from pathlib import Path
 
 import torch
 from anatomy import Volume, cleaned, open_volumes
-from growing import grow
 from ignite.engine import Events
+from inheriting import inherit
 from noise_bank import NoiseBank
 from pool import Pool
 from stacks import make_stack
+from teaching import TaughtLoss, lesson
 from torch import Tensor
 
 from monai_psl.denoising.allocator import keep_freed_memory
@@ -39,55 +39,81 @@ _WARM_UP_STEPS = 150
 _REPORT_EVERY = 500
 
 
-# Widths, encoder depths and decoder depths, as `CPSL3DNet` takes them.
+# Widths, encoder depths, decoder depths and kernels, as `CPSL3DNet` takes them.
 Shape = tuple[tuple[int, ...], ...]
-FIRST: Shape = ((32, 48, 64, 96), (0, 1, 2, 4), (1, 2, 2))
-TEACHER: Shape = ((48, 96, 128, 128), (1, 1, 2, 4), (2, 2, 2))
+FIRST: Shape = ((32, 48, 64, 96), (0, 1, 2, 4), (1, 2, 2), (3, 3, 3, 3))
+TEACHER: Shape = ((48, 96, 128, 128), (1, 1, 2, 4), (2, 2, 2), (3, 3, 3, 3))
+STUDENT: Shape = ((32, 48, 64, 96), (0, 2, 2, 4), (1, 2, 2), (2, 2, 3, 3))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stage:
+    """`start` and `teacher` are earlier stages. The teacher, or else the start, cleans the scans."""
+
     shape: Shape
+    start: int | None = None
+    teacher: int | None = None
     steps: int
     learning_rate: float
-    batch: int
-    patch_px: int
+    batch: int = 10
+    patch_px: int = 112
 
     def schedule(self, progress: float) -> float:
         """A short rise, a plateau, and a straight fall to zero."""
         return min((progress * self.steps + 1) / _WARM_UP_STEPS, 1, (1 - progress) / 0.8)
 
 
-STAGES = (
-    Stage(FIRST, steps=2_000, learning_rate=2e-3, batch=8, patch_px=96),
-    Stage(FIRST, steps=5_000, learning_rate=1.5e-3, batch=8, patch_px=96),
-    Stage(FIRST, steps=45_000, learning_rate=1e-3, batch=10, patch_px=112),
-    Stage(TEACHER, steps=36_000, learning_rate=7e-4, batch=10, patch_px=112),
-)
+STAGES = {
+    1: Stage(shape=FIRST, steps=2_000, learning_rate=2e-3, batch=8, patch_px=96),
+    2: Stage(shape=FIRST, start=1, steps=5_000, learning_rate=1.5e-3, batch=8, patch_px=96),
+    3: Stage(shape=FIRST, start=2, steps=45_000, learning_rate=1e-3),
+    4: Stage(shape=TEACHER, start=3, steps=36_000, learning_rate=7e-4),
+    5: Stage(shape=STUDENT, start=3, steps=25_000, learning_rate=1e-3),
+}
 
 
 class Batches:
     """Endless batches. The trainer seeds them, anew after a resume."""
 
-    def __init__(self, volumes: list[Volume], stage: Stage) -> None:
-        self.volumes, self.stage = volumes, stage
+    def __init__(self, volumes: list[Volume], stage: Stage, teacher: CPSL3DNet | None) -> None:
+        self.volumes, self.stage, self.teacher = volumes, stage, teacher
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         chance, bank = Chance(torch.initial_seed()), NoiseBank()
         pool = Pool(_POOL_STACKS, self.stage.patch_px)
         while True:
-            pool.add(make_stack(self.volumes, bank, chance))
+            stack = make_stack(self.volumes, bank, chance)
+            if self.teacher is not None:
+                stack.lesson = lesson(stack, self.teacher)
+            pool.add(stack)
             if len(pool.entries) >= _FIRST_STACKS:
                 yield from (pool.batch(self.stage.batch, chance) for _ in range(_STEPS_FOR_EACH_STACK))
 
 
-def train_stage(number: int, network: CPSL3DNet, volumes: list[Volume], work: Path) -> None:
-    stage, losses = STAGES[number - 1], []
+def untrained(number: int) -> CPSL3DNet:
+    return CPSL3DNet(*STAGES[number].shape).to(choose_device(), memory_format=torch.channels_last)
+
+
+def trained(number: int, work: Path) -> CPSL3DNet:
+    network = untrained(number)
+    network.load_state_dict(torch.load(work / f"stage-{number}.pt", weights_only=True))
+    return network
+
+
+def train_stage(number: int, volumes: list[Volume], work: Path) -> None:
+    torch.manual_seed(0)
+    stage, network, losses = STAGES[number], untrained(number), []
+    teacher = trained(stage.teacher, work) if stage.teacher else None
+    if stage.start:
+        start = trained(stage.start, work)
+        inherit(start, network)
+        with autocast(choose_device(), training=False):
+            volumes = [cleaned(volume, teacher or start) for volume in volumes]
     trainer = DenoiserTrainer(
-        device=next(network.parameters()).device,
+        device=choose_device(),
         network=network,
-        train_data_loader=Batches(volumes, stage),
-        loss=LesionKeepingLoss(),
+        train_data_loader=Batches(volumes, stage, teacher),
+        loss=TaughtLoss() if teacher else LesionKeepingLoss(),
         optimizer=Muon(network.parameters(), stage.learning_rate, momentum=0.95, weight_decay=0.04),
         budget=Budget(iterations=stage.steps),
         max_gradient_norm=1.0,
@@ -111,25 +137,17 @@ def train_stage(number: int, network: CPSL3DNet, volumes: list[Volume], work: Pa
         torch.save({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, draft)
 
 
-def train(open_scans: Path, work: Path) -> None:
+def train(open_scans: Path, work: Path, stages: list[int]) -> None:
     keep_freed_memory()
-    torch.manual_seed(0)
-    device = choose_device()
     volumes = open_volumes(open_scans)
-    done = max((int(path.stem.partition("-")[2]) for path in work.glob("stage-*.pt")), default=0)
-    for number in range(done + 1, len(STAGES) + 1):
-        network = CPSL3DNet(*STAGES[number - 1].shape).to(device, memory_format=torch.channels_last)
-        if number > 1:
-            earlier = CPSL3DNet(*STAGES[number - 2].shape).to(device, memory_format=torch.channels_last)
-            earlier.load_state_dict(torch.load(work / f"stage-{number - 1}.pt", weights_only=True))
-            grow(earlier, network)
-            with autocast(device, training=False):
-                volumes = [cleaned(volume, earlier) for volume in volumes]
-        train_stage(number, network, volumes, work)
+    for number in stages:
+        if not (work / f"stage-{number}.pt").exists():
+            train_stage(number, volumes, work)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("open_scans", type=Path)
     parser.add_argument("work", type=Path)
+    parser.add_argument("--stages", type=int, nargs="+", choices=STAGES, default=list(STAGES))
     train(**vars(parser.parse_args()))

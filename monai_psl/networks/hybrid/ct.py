@@ -21,6 +21,7 @@ from monai_psl.noise import CELL_PX
 from monai_psl.noise.field import DIRECTION, SIGMA, SPECTRUM
 from monai_psl.noise.spectrum import band_autocorrelations
 
+# Stored models may rely on these defaults. The shipped model's smaller bank is in its metadata.json.
 CT_BILATERALS = (
     Bilateral(1.5, 1.2, "blur"),
     Bilateral(1, 0.6, "blur"),
