@@ -1,4 +1,4 @@
-"""Remake the shipped weights of the hybrid filter. It takes about ten minutes on one core.
+"""Remake the shipped weights of the hybrid filter. It takes about five minutes on one core.
 
     python scripts/hybrid_weights.py OPEN_SCANS bundles/hybrid_filter_denoising/models/model.pt
 
@@ -16,16 +16,17 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import trange
 
+from monai_psl.catalog import model_folder
 from monai_psl.engines import Budget, DenoiserTrainer
 from monai_psl.handlers import Progress, ScheduleHandler, WarmupCosine
 from monai_psl.io import Scan, find_scans
 from monai_psl.losses import RecorruptedLoss
-from monai_psl.networks import HybridFilter
+from monai_psl.models import read_spec
 from monai_psl.noise import CELL_PX, Kernel, Scanner, make_phantom, measure_noise, sigma_map, simulate_scan
 from monai_psl.noise.scanner import reconstructed_noise
 
 SLICES, ITERATIONS = 200, 8000
-PATCH_PX, BATCH = 48, 12
+SIZE_PX, PATCH_PX, BATCH = 512, 48, 12
 PIXEL_MM = 0.75
 
 Example = tuple[Tensor, Tensor, Tensor]  # a noisy slice, its noise maps, and its label
@@ -38,7 +39,10 @@ def open_slices(scans: list[Scan]) -> list[tuple[Tensor, float]]:
         hu = torch.from_numpy(scan.read(0, scan.shape[0]))
         field = measure_noise(hu)
         if (hu > 300).sum() > 0.005 * hu.numel() and field.pixel_correlation > 0.3:
-            slices += [(one, field.level_hu) for one in hu.nan_to_num(-1000.0).split(1)]
+            rows, columns = (SIZE_PX - size for size in hu.shape[1:])
+            margins = (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
+            hu = functional.pad(hu.nan_to_num(-1000.0), margins, value=-1000.0)
+            slices += [(one, field.level_hu) for one in hu.split(1)]
     return slices
 
 
@@ -59,7 +63,7 @@ def make_example(slices: list[tuple[Tensor, float]], seed: int) -> Example:
         noisy = clean + reconstructed_noise(clean, PIXEL_MM, noise_hu, kernel, 0, scanner, generator)
     else:
         region = rng.choice(["abdomen", "chest", "head"], p=[0.75, 0.15, 0.1])
-        phantom = make_phantom(1, 512, seed=seed, pixel_mm=PIXEL_MM, region=region)
+        phantom = make_phantom(1, SIZE_PX, seed=seed, pixel_mm=PIXEL_MM, region=region)
         settings = {"noise_hu": noise_hu, "kernel": kernel, "scanner": scanner}
         clean, noisy = simulate_scan(phantom, pixel_mm=PIXEL_MM, seed=seed, **settings)
     if rng.uniform() < 0.5:  # Streaks mostly lie along rows, but the filter should not count on it.
@@ -97,7 +101,7 @@ def batches(examples: list[Example]) -> Iterator[dict[str, Tensor]]:
 
 def train(open_scans: Path, weights: Path) -> None:
     torch.manual_seed(0)
-    network = HybridFilter()
+    network = read_spec(model_folder("hybrid")).build_network()
     DenoiserTrainer(
         device="cpu",
         network=network,

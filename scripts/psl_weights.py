@@ -30,7 +30,7 @@ def crop(scans: list[Scan], rng: np.random.Generator, *, halved: bool) -> torch.
     index = int(rng.integers(scan.shape[0]))
     hu = torch.from_numpy(scan.read(index, index + 1))
     hu = functional.avg_pool2d(hu, 2) if halved else hu
-    top, left = (int(rng.uniform(0.2, 0.8) * (size - SIZE_PX)) for size in hu.shape[1:])
+    top, left = (int(rng.uniform(0.2, 0.8) * max(0, size - SIZE_PX)) for size in hu.shape[1:])
     return hu[:, top : top + SIZE_PX, left : left + SIZE_PX]
 
 
@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("open_data", type=Path)
     parser.add_argument("--examples", type=int, default=240)
-    parser.add_argument("--iterations", type=int, default=3000)
+    parser.add_argument("--iterations", type=int, default=6000)
     args = parser.parse_args()
     scans = [ArrayScan(hu.numpy()) for hu in examples(find_scans(args.open_data).scans, args.examples)]
     with tempfile.TemporaryDirectory() as scratch:

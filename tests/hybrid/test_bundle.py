@@ -10,7 +10,7 @@ from monai_psl.errors import PslError, UsageError
 from monai_psl.evaluation import compute_isnr
 from monai_psl.io import ArrayScan
 from monai_psl.losses import TeachingLoss
-from monai_psl.networks import HybridFilter, PaperHybridFilter
+from monai_psl.networks import PaperHybridFilter
 from monai_psl.noise import make_phantom, simulate_scan
 from monai_psl.transforms import RandQuantumNoise
 
@@ -36,10 +36,6 @@ def test_the_shipped_model_removes_ct_noise_without_a_shift(scan):
     assert abs((denoised - noisy).mean()) < 0.2
 
 
-def test_the_shipped_bank_is_the_classs_default():
-    assert monai_psl.load("hybrid").network.names == HybridFilter().names
-
-
 def test_a_changed_bank_learns_from_a_noisy_scan_alone(scan, tmp_path):
     clean, noisy = scan
     bank = {
@@ -61,7 +57,7 @@ def test_any_filter_joins_the_bank_from_a_config_and_marks_the_model_as_code(sca
     options = {"overlays": [overlay], "iterations": 2, **QUIET}
     folder = monai_psl.train([ArrayScan(scan[1])], tmp_path / "model", **options)
     weights = torch.load(folder / "models" / "model.pt")
-    assert len(weights["neural_filter.output.bias"]) == len(HybridFilter().bank.names) + 1
+    assert len(weights["neural_filter.output.bias"]) == len(monai_psl.load("hybrid").network.bank.names) + 1
     with pytest.raises(PslError, match="user-written"):
         monai_psl.load(folder)
 

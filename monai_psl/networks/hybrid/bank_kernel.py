@@ -114,5 +114,7 @@ def run_kernel(
     fill = partial(_filter_rows, image, guide, unit, np.array(radii_px), rates[0], rates[1], out)
     bounds = [batch * height * share // threads for share in range(threads + 1)]
     with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(fill, bounds, bounds[1:]))
+        others = pool.map(fill, bounds[1:], bounds[2:])
+        fill(*bounds[:2])
+        list(others)
     return out
