@@ -4,7 +4,7 @@
 
 Each of PAIRS is a folder with low.nii.gz and full.nii.gz. Training sees the first alone. The change is in
 PSNR against the second, within the window that a peers.json beside the folder gives, or else -160 to 240 HU.
-"Best blend" is of strength 1 with the input. It is the fair measure where the full dose shares noise with the low.
+"Best blend" is of strength 1 with the input. Only it is unbiased if the two doses share noise.
 "Unchecked" is what the last weights would have done, had they been kept without validation.
 A last case is a phantom under blotchy noise, as from iterative reconstruction, against its noise-free truth.
 """
@@ -26,7 +26,15 @@ from monai_psl.noise import Kernel, make_phantom, simulate_scan
 from monai_psl.workflow import build, open_training
 
 BLENDS = np.linspace(0.75, 1, 6)
-HEADER = ("Case", "Said, dB", "Kept", "Best blend, dB", "Strength 1, dB", "Default level, dB", "Unchecked, dB")
+HEADER = (
+    "Case",
+    "Said, dB",
+    "Kept",
+    "Best blend, dB",
+    "Strength 1, dB",
+    "Default level, dB",
+    "Unchecked, dB",
+)
 
 
 def blotchy_phantom(folder: Path) -> Path:

@@ -17,7 +17,7 @@ from monai_psl.errors import ScanError
 from monai_psl.models import ModelSpec
 from monai_psl.networks import Denoiser
 from monai_psl.noise import NoiseField, measure_noise
-from monai_psl.noise.fills import without_fills
+from monai_psl.noise.fills import Clipping, without_fills
 from monai_psl.noise.grain import resample, shrink
 from monai_psl.noise.padding import fill_padding
 
@@ -71,7 +71,9 @@ class SlabDenoiser:
         known, shown = known[own].to(self.device), shown.to(self.device)
         measured, noise = known, None
         if survey.shrink_factor > 1:
-            measured, shown = shrink(known, survey.shrink_factor), shrink(shown, survey.shrink_factor)
+            shown = shrink(shown, survey.shrink_factor)
+            is_clipped = survey.clipping != Clipping()
+            measured = shrink(known, survey.shrink_factor) if is_clipped else shown[own]
         if self.survey is not None:
             noise = measure_noise(measured, slab.positions_mm(0), whole_scan=survey.noise)
         if (noise is not None and noise.level_hu == 0) or (self.level.strength == 0 and not self.uncertainty):
@@ -115,8 +117,11 @@ class SlabDenoiser:
         while (done := sum(map(len, predictions))) < len(neighbours):
             batch = slice(done, done + step)
             try:
+                stacks = filled.index_select(0, neighbours[batch].flatten()).unflatten(
+                    0, neighbours[batch].shape
+                )
                 with autocast(self.device, self.precision, training=False):
-                    predicted = self.network(filled[neighbours[batch]], None if maps is None else maps[batch])
+                    predicted = self.network(stacks, None if maps is None else maps[batch])
                 predictions.append(predicted[:, :3])
             except torch.OutOfMemoryError:
                 if step == 1:

@@ -21,13 +21,13 @@ from monai_psl.engines.gain import Gain, Scores, add_up
 from monai_psl.engines.trainer import without_errors
 from monai_psl.noise import MAP_CHANNELS, sigma_map
 from monai_psl.noise.blur import gaussian_blur
-from monai_psl.noise.field import DIRECTION, SIGMA
+from monai_psl.noise.field import AIR_BELOW_HU, DIRECTION, SIGMA
 from monai_psl.transforms.findings import draw_findings
 from monai_psl.transforms.recorrupt import clipped_below_hu, draw_like
 
 _EPSILON = 0.1
 _COARSE_PX = (2.0, 2.0)  # keeps what varies more slowly than about 0.09 cycles a pixel
-_SOFT_TISSUE_HU, _AIR_BELOW_HU = (-200.0, 300.0), -950.0
+_SOFT_TISSUE_HU = (-200.0, 300.0)
 _AIR_WEIGHT = 0.05
 
 
@@ -194,7 +194,7 @@ def _tissue_weights(batch: Batch, noisy: Tensor) -> list[Tensor]:
     if "valid" not in batch:
         return [torch.ones_like(noisy), torch.zeros_like(noisy), torch.zeros_like(noisy)]
     local_hu = gaussian_blur(noisy, _COARSE_PX, "replicate")
-    weight = batch["valid"] * torch.where(local_hu > _AIR_BELOW_HU, 1.0, _AIR_WEIGHT)
+    weight = batch["valid"] * torch.where(local_hu > AIR_BELOW_HU, 1.0, _AIR_WEIGHT)
     clipped = (local_hu - 2 * _sigma_hu(batch) < clipped_below_hu(noisy)) & ("label" not in batch)
     soft = (local_hu > _SOFT_TISSUE_HU[0]) & (local_hu < _SOFT_TISSUE_HU[1]) & ~clipped
     return [weight * soft, weight * ~(soft | clipped), weight * clipped]

@@ -9,6 +9,8 @@ from torch.nn import functional
 from .spectrum import BAND_CENTRES, BANDS, band_autocorrelations
 
 CELL_PX = 16
+#: A local mean below this is of air, whose noise a scanner often clips. Lung lies above it.
+AIR_BELOW_HU = -950.0
 
 # The channels of `NoiseField.maps`.
 SIGMA = slice(0, 1)

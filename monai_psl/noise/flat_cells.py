@@ -6,13 +6,13 @@ from torch import Tensor
 from torch.nn import functional
 
 from .cells import Cells, cell_transform
+from .field import AIR_BELOW_HU
 from .fitting import level_and_direction
 from .weighting import local_mean, low_end, rise
 
 _ANATOMY_BELOW = 0.07  # cycles per pixel
 _SILENT_HU = 0.35  # just above the noise of rounding to whole HU
 _TISSUE_ABOVE_HU = -500.0
-_AIR_BELOW_HU = -950.0
 # Coarse over fine power. The softest head kernels reach 18, and cells with edges far more.
 _COARSEST_NOISE = (25.0, 45.0)
 
@@ -36,7 +36,7 @@ class FlatCells:
         self.fine_power = (cells.power @ (self._fine_bins / self._fine_bins.sum())).clamp(min=1e-6)
         self._silent = self.fine_power < _SILENT_HU**2
         self._noise_like = cells.usable * ~self._silent * rise(cells.gaussianity, 0.66, 0.74)
-        self.is_tissue, is_body = cells.mean_hu > _TISSUE_ABOVE_HU, cells.mean_hu > _AIR_BELOW_HU
+        self.is_tissue, is_body = cells.mean_hu > _TISSUE_ABOVE_HU, cells.mean_hu > AIR_BELOW_HU
         self.tissue_first, self.body_first = (
             torch.where(self.is_tissue, 1.0, 0.05),
             torch.where(is_body, 1.0, 0.2),

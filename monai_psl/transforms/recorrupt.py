@@ -13,9 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from monai_psl.noise import MAP_CHANNELS, draw_noise, sigma_map
-from monai_psl.noise.field import SIGMA
-
-_AIR_BELOW_HU = -950.0
+from monai_psl.noise.field import AIR_BELOW_HU, SIGMA
 
 
 class Recorrupt(Randomizable, Transform):
@@ -72,7 +70,7 @@ def clipped_below_hu(image: Tensor) -> Tensor:
     """``[B, 1, 1, 1]``: the scanner's lowest value, where pixels pile up at it; and else minus infinity."""
     lowest_hu = image.amin((1, 2, 3), keepdim=True)
     piled_up = (image <= lowest_hu + 0.01).float().mean((1, 2, 3), keepdim=True) > 0.005
-    return torch.where(piled_up & (lowest_hu < _AIR_BELOW_HU), lowest_hu, -math.inf)
+    return torch.where(piled_up & (lowest_hu < AIR_BELOW_HU), lowest_hu, -math.inf)
 
 
 def stand_ins(image: Tensor) -> Tensor:
@@ -87,7 +85,7 @@ def make_label(
     sigma_hu = sigma_map(maps, (scan.shape[2], scan.shape[3]))
     # Air is clipped, so its noise is not what was drawn; a block mean keeps this choice clear of the noise.
     block_hu = functional.interpolate(functional.avg_pool2d(scan, 8, ceil_mode=True), scan.shape[2:])
-    weight = torch.where(block_hu > _AIR_BELOW_HU, 1.0, 0.05) * (sigma_hu > 0)
+    weight = torch.where(block_hu > AIR_BELOW_HU, 1.0, 0.05) * (sigma_hu > 0)
     weight = weight if valid is None else weight * valid
     return torch.cat([target, weight, sigma_hu, target_variance * sigma_hu.square()], 1)
 

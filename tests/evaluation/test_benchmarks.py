@@ -1,5 +1,6 @@
 import emphysema
 import hotelling
+import levels
 import numpy as np
 import pytest
 import torch
@@ -7,7 +8,7 @@ from scipy import stats
 from water_phantom import PIXEL_MM, discs
 
 import monai_psl
-from monai_psl.io import write_nifti
+from monai_psl.io import find_scan, write_nifti
 from monai_psl.noise import make_phantom, simulate_scan
 
 
@@ -38,3 +39,9 @@ def test_one_noise_level_narrows_the_emphysema_score_over_doses(tmp_path):
     table = emphysema.table([tmp_path], monai_psl.load(noise_hu=20))
     before, after = map(float, table.strip(" |\n").split("|")[-1].split("→"))
     assert before > 10 and after < before / 2
+
+
+def test_the_noise_left_on_anatomy_is_what_the_dose_gain_asks(tmp_path):
+    abdomen = simulate_scan(make_phantom(2, 192, seed=1, pixel_mm=1.4), pixel_mm=0.8, noise_hu=25).noisy
+    row = levels.row(find_scan(write_nifti(abdomen, tmp_path / "abdomen.nii")), monai_psl.load())
+    assert float(row["Soft tissue, gain 4"]) == pytest.approx(1, abs=0.1)
