@@ -69,6 +69,7 @@ STAGES = {
     3: Stage(shape=FIRST, start=2, steps=45_000, learning_rate=1e-3),
     4: Stage(shape=TEACHER, start=3, steps=36_000, learning_rate=7e-4),
     5: Stage(shape=STUDENT, start=3, steps=25_000, learning_rate=1e-3),
+    6: Stage(shape=STUDENT, start=5, teacher=4, steps=23_000, learning_rate=7e-4),
 }
 
 
