@@ -34,11 +34,9 @@ class Pool:
 
     def batch(self, size: int, chance: Chance) -> dict[str, Tensor]:
         image, maps, label = map(torch.stack, zip(*(self._patch(chance) for _ in range(size)), strict=True))
-        target, weight, findings_weight, target_variance, *lesson = label.split(1, 1)
+        target, weight, findings_weight, target_variance = label.split(1, 1)
         sigma_hu = sigma_map(maps, (self.patch_px, self.patch_px))
-        label = torch.cat(
-            [target, weight, sigma_hu, target_variance * sigma_hu.square(), findings_weight, *lesson], 1
-        )
+        label = torch.cat([target, weight, sigma_hu, target_variance * sigma_hu.square(), findings_weight], 1)
         # The measured level errs, so the network must also judge it for itself.
         maps[:, SIGMA] *= torch.exp(0.07 * torch.randn(size, 1, 1, 1, generator=chance.generator))
         return {"image": image, "noise": maps, "label": label}
@@ -60,10 +58,7 @@ class Pool:
         label = [
             part[index, rows, columns].float() for part in (stack.target, stack.weight, stack.findings_weight)
         ]
-        label.append(torch.full_like(label[0], stack.target_variance))
-        if stack.lesson is not None:
-            label += stack.lesson[int(single), index, :, rows, columns].float()
-        parts = [image, maps, torch.stack(label)]
+        parts = [image, maps, torch.stack([*label, torch.full_like(label[0], stack.target_variance)])]
 
         cosine, sine = maps[DIRECTION]
         flips = [axis for axis in (1, 2) if chance(0.5)]

@@ -43,7 +43,6 @@ class Stack:
     findings_weight: Tensor  # the same for the estimate that keeps lesions
     maps: Tensor  # as measured on `noisy`, so that the network learns the measurement's faults
     target_variance: float = 0.0  # of the target's own noise, over the input's
-    lesson: Tensor | None = None  # a teacher's, if there is one
 
 
 def make_stack(volumes: list[Volume], bank: NoiseBank, chance: Chance) -> Stack:

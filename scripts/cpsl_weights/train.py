@@ -3,7 +3,8 @@
     python scripts/cpsl_weights/train.py OPEN_SCANS WORK [--stages N ...]
 
 Each stage writes WORK/stage-N.pt, and the last is the bundle's models/model.pt. Run it again to resume.
-Stages that do not build on each other can run side by side.
+Stages that do not build on each other can run side by side. To go on from the shipped weights, copy them and
+the teacher's, stage-4.pt beside this file, to WORK under their stages' names. Then add a stage, and run that.
 """
 
 import argparse
@@ -18,7 +19,6 @@ from inheriting import inherit
 from noise_bank import NoiseBank
 from pool import Pool
 from stacks import make_stack
-from teaching import TaughtLoss, lesson
 from torch import Tensor
 
 from monai_psl.denoising.allocator import keep_freed_memory
@@ -76,17 +76,14 @@ STAGES = {
 class Batches:
     """Endless batches. The trainer seeds them, anew after a resume."""
 
-    def __init__(self, volumes: list[Volume], stage: Stage, teacher: CPSL3DNet | None) -> None:
-        self.volumes, self.stage, self.teacher = volumes, stage, teacher
+    def __init__(self, volumes: list[Volume], stage: Stage) -> None:
+        self.volumes, self.stage = volumes, stage
 
     def __iter__(self) -> Iterator[dict[str, Tensor]]:
         chance, bank = Chance(torch.initial_seed()), NoiseBank()
         pool = Pool(_POOL_STACKS, self.stage.patch_px)
         while True:
-            stack = make_stack(self.volumes, bank, chance)
-            if self.teacher is not None:
-                stack.lesson = lesson(stack, self.teacher)
-            pool.add(stack)
+            pool.add(make_stack(self.volumes, bank, chance))
             if len(pool.entries) >= _FIRST_STACKS:
                 yield from (pool.batch(self.stage.batch, chance) for _ in range(_STEPS_FOR_EACH_STACK))
 
@@ -104,17 +101,16 @@ def trained(number: int, work: Path) -> CPSL3DNet:
 def train_stage(number: int, volumes: list[Volume], work: Path) -> None:
     torch.manual_seed(0)
     stage, network, losses = STAGES[number], untrained(number), []
-    teacher = trained(stage.teacher, work) if stage.teacher else None
     if stage.start:
-        start = trained(stage.start, work)
-        inherit(start, network)
+        inherit(trained(stage.start, work), network)
+        teacher = trained(stage.teacher or stage.start, work)
         with autocast(choose_device(), training=False):
-            volumes = [cleaned(volume, teacher or start) for volume in volumes]
+            volumes = [cleaned(volume, teacher) for volume in volumes]
     trainer = DenoiserTrainer(
         device=choose_device(),
         network=network,
-        train_data_loader=Batches(volumes, stage, teacher),
-        loss=TaughtLoss() if teacher else LesionKeepingLoss(),
+        train_data_loader=Batches(volumes, stage),
+        loss=LesionKeepingLoss(),
         optimizer=Muon(network.parameters(), stage.learning_rate, momentum=0.95, weight_decay=0.04),
         budget=Budget(iterations=stage.steps),
         max_gradient_norm=1.0,
