@@ -104,7 +104,7 @@ class PSLNet(MirroredPSL):
 
 
 def _local_mean(image: Tensor) -> Tensor:
-    """Over what lies within the image of each 3 × 3 square. This is `avg_pool2d`, at five times its speed."""
+    """Over what lies within the image of each 3 × 3 square. `avg_pool2d` gives the same, slowly."""
     return _sums_of_nine(image) / _sums_of_nine(torch.ones_like(image[:1]))
 
 

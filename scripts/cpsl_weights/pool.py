@@ -15,7 +15,7 @@ from monai_psl.noise.field import DIRECTION, SIGMA, SLICE_CORRELATION, SLICE_STE
 _SINGLE_SLICE_SHARE = 0.45
 _END_SLICES = (0.3, 0.4)  # how often the last two are drawn, beside one that has all its neighbours
 
-# The coarsest noise passes for anatomy. The product shrinks such a scan, so no network meets it as it is.
+# The coarsest noise passes for anatomy. In units of so low a level, its loss would swamp a batch.
 _MOST_UNDERRATED = 2.5
 
 
