@@ -1,6 +1,6 @@
 """Remake the shipped cPSL weights from openly licensed scans and simulated ones.
 
-    python scripts/cpsl_weights/train.py OPEN_SCANS WORK [--stages N ...]
+    python scripts/cpsl_weights/train.py OPEN_SCANS WORK [--stages N ...] [--workers N]
 
 Each stage writes WORK/stage-N.pt, and the last is the bundle's models/model.pt. Run it again to resume.
 Stages that do not build on each other can run side by side. To go on from the shipped weights, copy them and
@@ -17,9 +17,10 @@ from anatomy import Volume, cleaned, open_volumes
 from ignite.engine import Events
 from inheriting import inherit
 from noise_bank import NoiseBank
-from pool import Pool
+from pool import Entry, Pool, as_entry, is_noise_found
 from stacks import make_stack
 from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset
 
 from monai_psl.denoising.allocator import keep_freed_memory
 from monai_psl.denoising.device import autocast, choose_device
@@ -34,7 +35,6 @@ from monai_psl.noise.chance import Chance
 from monai_psl.optimizers import Muon
 
 _POOL_STACKS, _FIRST_STACKS = 600, 100
-_STEPS_FOR_EACH_STACK = 20
 _WARM_UP_STEPS = 150
 _REPORT_EVERY = 500
 
@@ -57,6 +57,7 @@ class Stage:
     learning_rate: float
     batch: int = 10
     patch_px: int = 112
+    steps_for_each_stack: int = 20
 
     def schedule(self, progress: float) -> float:
         """A short rise, a plateau, and a straight fall to zero."""
@@ -70,22 +71,42 @@ STAGES = {
     4: Stage(shape=TEACHER, start=3, steps=36_000, learning_rate=7e-4),
     5: Stage(shape=STUDENT, start=3, steps=25_000, learning_rate=1e-3),
     6: Stage(shape=STUDENT, start=5, teacher=4, steps=23_000, learning_rate=7e-4),
+    7: Stage(
+        shape=STUDENT,
+        start=6,
+        teacher=4,
+        steps=30_000,
+        learning_rate=2e-3,
+        batch=320,
+        patch_px=128,
+        steps_for_each_stack=1,
+    ),
 }
 
 
-class Batches:
-    """Endless batches. The trainer seeds them, anew after a resume."""
+class Stacks(IterableDataset):
+    """Endless stacks. The trainer seeds them, anew after a resume, and each worker differently."""
 
-    def __init__(self, volumes: list[Volume], stage: Stage) -> None:
-        self.volumes, self.stage = volumes, stage
+    def __init__(self, volumes: list[Volume], patch_px: int) -> None:
+        self.volumes, self.patch_px = volumes, patch_px
 
-    def __iter__(self) -> Iterator[dict[str, Tensor]]:
+    def __iter__(self) -> Iterator[Entry]:
         chance, bank = Chance(torch.initial_seed()), NoiseBank()
-        pool = Pool(_POOL_STACKS, self.stage.patch_px)
         while True:
-            pool.add(make_stack(self.volumes, bank, chance))
-            if len(pool.entries) >= _FIRST_STACKS:
-                yield from (pool.batch(self.stage.batch, chance) for _ in range(_STEPS_FOR_EACH_STACK))
+            if is_noise_found(stack := make_stack(self.volumes, bank, chance)):
+                yield as_entry(stack, self.patch_px)
+
+
+def batches(volumes: list[Volume], stage: Stage, workers: int) -> Iterator[dict[str, Tensor]]:
+    pool = Pool(_POOL_STACKS, stage.patch_px, choose_device())
+    # Some stacks take several times as long as others, so each worker keeps many ready.
+    ahead = {"num_workers": workers, "prefetch_factor": 8} if workers else {}
+    for entry in DataLoader(
+        Stacks(volumes, stage.patch_px), None, pin_memory=pool.device.type == "cuda", **ahead
+    ):
+        pool.add(entry)
+        if pool.added >= _FIRST_STACKS:
+            yield from (pool.batch(stage.batch) for _ in range(stage.steps_for_each_stack))
 
 
 def untrained(number: int) -> CPSL3DNet:
@@ -98,7 +119,7 @@ def trained(number: int, work: Path) -> CPSL3DNet:
     return network
 
 
-def train_stage(number: int, volumes: list[Volume], work: Path) -> None:
+def train_stage(number: int, volumes: list[Volume], work: Path, workers: int) -> None:
     torch.manual_seed(0)
     stage, network, losses = STAGES[number], untrained(number), []
     if stage.start:
@@ -109,7 +130,7 @@ def train_stage(number: int, volumes: list[Volume], work: Path) -> None:
     trainer = DenoiserTrainer(
         device=choose_device(),
         network=network,
-        train_data_loader=Batches(volumes, stage),
+        train_data_loader=batches(volumes, stage, workers),
         loss=LesionKeepingLoss(),
         optimizer=Muon(network.parameters(), stage.learning_rate, momentum=0.95, weight_decay=0.04),
         budget=Budget(iterations=stage.steps),
@@ -134,12 +155,13 @@ def train_stage(number: int, volumes: list[Volume], work: Path) -> None:
         torch.save({name: value.cpu().contiguous() for name, value in network.state_dict().items()}, draft)
 
 
-def train(open_scans: Path, work: Path, stages: list[int]) -> None:
+def train(open_scans: Path, work: Path, stages: list[int], workers: int) -> None:
     keep_freed_memory()
+    torch.backends.cudnn.benchmark = True
     volumes = open_volumes(open_scans)
     for number in stages:
         if not (work / f"stage-{number}.pt").exists():
-            train_stage(number, volumes, work)
+            train_stage(number, volumes, work, workers)
 
 
 if __name__ == "__main__":
@@ -147,4 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("open_scans", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--stages", type=int, nargs="+", choices=STAGES, default=list(STAGES))
+    parser.add_argument(
+        "--workers", type=int, default=0, help="processes that make stacks; a GPU needs about 14"
+    )
     train(**vars(parser.parse_args()))
