@@ -90,6 +90,8 @@ def _fill_values(hu: np.ndarray) -> list[float]:
 
 def _filled_with(hu: np.ndarray, value: float) -> np.ndarray:
     equal = hu == value
+    if value > _AIR_HU and _is_plateau(hu, equal, value):
+        return np.zeros_like(equal)
     blocks = _opened(equal)
     if not blocks.any() or np.array_equal(blocks, equal):
         return blocks
@@ -106,6 +108,12 @@ def _filled_with(hu: np.ndarray, value: float) -> np.ndarray:
             break
         blocks |= grown
     return blocks
+
+
+def _is_plateau(hu: np.ndarray, equal: np.ndarray, value: float) -> bool:
+    """A noise-free image that was rounded leaves its even parts by steps of 1 HU. A mask has a cut edge."""
+    rim = hu[_beside(equal) & ~equal]
+    return bool(np.count_nonzero(np.abs(rim - value) <= 1) > rim.size / 3)
 
 
 def _rivals(hu: np.ndarray, value: float) -> int:

@@ -54,6 +54,14 @@ def test_fine_pixels_are_denoised_at_the_noises_own_scale(model, scan):
     assert missed.std() < 0.4 * (source - expected).std()
 
 
+@pytest.mark.parametrize(("region", "pixel_mm", "seed"), [("chest", 0.28, 33), ("abdomen", 0.15, 13)])
+def test_a_small_field_of_fine_pixels_is_denoised_without_flat_tissue(model, region, pixel_mm, seed):
+    phantom = make_phantom(2, 256, seed=seed, pixel_mm=pixel_mm, region=region)
+    clean, noisy = simulate_scan(phantom, pixel_mm=pixel_mm, noise_hu=36, seed=seed)
+    denoised = model(noisy.round(), spacing_mm=(10, pixel_mm, pixel_mm))
+    assert (denoised - clean)[clean > -900].std() < 0.85 * (noisy - clean)[clean > -900].std()
+
+
 @pytest.mark.parametrize(("name", "pixel_mm"), [("cpsl", 0.05), ("cpsl", 6), ("cpsl", 35), ("hybrid", 6)])
 def test_the_pixel_size_does_not_stop_denoising(scan, name, pixel_mm):
     clean, noisy = scan

@@ -33,6 +33,11 @@ def test_the_terraces_of_a_smooth_image_are_no_fill():
     assert not find_fills(np.tile(np.arange(200.0) // 20, (64, 1)), Clipping()).any()
 
 
+def test_a_rounded_phantom_has_no_noise():
+    head = simulate_scan(make_phantom(2, 512, seed=3, region="head"), noise_hu=0).clean
+    assert measure_noise(head.round()).level_hu == 0
+
+
 def test_a_window_is_found_and_a_scanners_floor_is_not():
     assert Clipping.find(tissue().clip(0, 60)) == (0, 60)
     assert Clipping.find((tissue() - 1040).clip(-1024)) == Clipping()
