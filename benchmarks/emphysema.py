@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from results_page import RESULTS_PAGE, replace_table
+from results_page import RESULTS_PAGE, replace_table, scan_name
 from scipy import ndimage
 
 import monai_psl
@@ -86,7 +86,7 @@ def table(folders: list[Path], model: LoadedModel) -> str:
     titles = {"Noise (HU)": ".0f", "Noise after": ".0f", "Score (%)": ".1f", "Score after": ".1f"}
     rows = [
         {
-            "Scan": scan.files[0].parent.name if scan.format == "dicom" else scan.files[0].name.split(".")[0],
+            "Scan": scan_name(scan),
             "Kernel": scan.kernel or "–",
             **{
                 title: " / ".join(format(x, spec) for x in column)

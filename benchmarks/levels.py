@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from results_page import RESULTS_PAGE, replace_table
+from results_page import RESULTS_PAGE, replace_table, scan_name
 from scipy import ndimage
 
 import monai_psl
@@ -55,8 +55,7 @@ def row(scan: Scan, model: LoadedModel) -> dict[str, str]:
         (denoised(anatomy + noise, at) - denoised(anatomy - noise, at)) / 2 for at in map(model.at, levels)
     ]
 
-    name = scan.files[0].parent.name if scan.format == "dicom" else scan.files[0].name.split(".")[0]
-    cells = {"Scan": name}
+    cells = {"Scan": scan_name(scan)}
     for tissue, range_hu in TISSUES_HU.items():
         flat = flattest_quarter(anatomy, range_hu)
         before_hu, *after_hu = (np.nan if flat is None else each[flat].std() for each in (noise, *left))

@@ -5,7 +5,13 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
+from monai_psl.io import Scan
+
 RESULTS_PAGE = Path(__file__).resolve().parents[1] / "docs" / "results.md"
+
+
+def scan_name(scan: Scan) -> str:
+    return scan.files[0].parent.name if scan.format == "dicom" else scan.files[0].name.split(".")[0]
 
 
 def add_table_options(parser: argparse.ArgumentParser, names: Collection[str]) -> None:
