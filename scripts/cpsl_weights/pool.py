@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from monai_psl.noise import CELL_PX, neighbour_indices, sigma_map
-from monai_psl.noise.field import DIRECTION, MAP_CHANNELS, SIGMA, SLICE_CORRELATION, SLICE_STEP
+from monai_psl.noise.field import DIRECTION, MAP_CHANNELS, SIGMA, SLICE_CORRELATION, SLICE_STEP, SPECTRUM
 
 _CELLS = SIZE_PX // CELL_PX
 _SINGLE_SLICE_SHARE = 0.45
@@ -79,6 +79,9 @@ class Pool:
         label = torch.cat([images[:, -1:], weights[:, :1], sigma_hu, target_variance, weights[:, 1:]], 1)
         # The measured level errs, so the network must also judge it for itself.
         maps[:, SIGMA] *= torch.exp(0.07 * torch.randn(size, 1, 1, 1, device=device))
+        # An exact spectrum would give away how it was measured, which says nothing about a real scan's noise.
+        spectrum = maps[:, SPECTRUM] * torch.exp(0.12 * torch.randn_like(maps[:, SPECTRUM, :1, :1]))
+        maps[:, SPECTRUM] = spectrum / spectrum.sum(1, keepdim=True)
         return {"image": images[:, :-1], "noise": maps, "label": label}
 
 

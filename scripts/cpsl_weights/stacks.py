@@ -82,7 +82,7 @@ def make_stack(volumes: list[Volume], bank: NoiseBank, chance: Chance) -> Stack:
             else (-chance.uniform(50, 200), chance.uniform(150, 300))
         )
         noisy, clean = noisy.clamp(low_hu, high_hu), clean.clamp(low_hu, high_hu)
-    masked = _masked(noisy, anatomy, chance) if chance(0.15) else noisy
+    masked = _masked(noisy, clean, anatomy, chance)
     clipping = Clipping.find(masked.numpy())
     masked = without_fills(masked, clipping)
     maps = measure_noise(masked, anatomy.step_mm * np.arange(SLICES)).maps()
@@ -159,8 +159,15 @@ def _recorrupted(volume: Volume, chance: Chance) -> Stack:
     return Stack(filled + alpha * drawn * valid, filled - drawn / alpha, weight, 0 * weight, maps, variance)
 
 
-def _masked(noisy: Tensor, anatomy: Anatomy, chance: Chance) -> Tensor:
-    """With NaN outside a round field of view, or outside a mask."""
+def _masked(noisy: Tensor, clean: Tensor, anatomy: Anatomy, chance: Chance) -> Tensor:
+    """Now and then with NaN outside the lungs, a round field of view, or any mask."""
+    if chance(0.25):
+        local_hu = _filtered(clean, _gaussian(5))
+        lungs = (local_hu > -930) & (local_hu < -550) & (_filtered(1.0 * (clean < -975), _gaussian(5)) < 0.15)
+        if lungs.float().mean() > 0.18:
+            return noisy.masked_fill(~lungs, math.nan)
+    if not chance(0.15):
+        return noisy
     if chance(0.5):
         return noisy.masked_fill(torch.hypot(_AXIS, _AXIS[:, None]) > 1, math.nan)
     canvas = Canvas(noisy, anatomy.pixel_mm, anatomy.step_mm, anatomy.step_mm, chance.rng)
