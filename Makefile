@@ -1,11 +1,13 @@
 PYTHON ?= python3
 VENV ?= .venv
 # PyTorch goes in first and by itself, so that TORCH can name the build for your hardware.
-TORCH ?= torch==2.13.0
+TORCH ?= torch==2.15.0
 BIN := $(VENV)/bin
 # With LOWEST=1, a new VENV gets the lowest versions that pyproject.toml allows.
 LOWEST ?=
 # The MONAI Deploy SDK changes what `import monai` loads, so it is tested in an environment of its own.
+# It has no build for Python 3.14. The variable is for pyenv, which would follow .python-version.
+DEPLOY_PYTHON ?= PYENV_VERSION=3.12 python3.12
 DEPLOY_VENV ?= .venv-deploy
 DEPLOY_BIN := $(DEPLOY_VENV)/bin
 SOURCES := pyproject.toml setup.py $(shell find monai_psl bundles configs -type f -not -path '*/__pycache__/*')
@@ -41,7 +43,7 @@ test-deploy: $(DEPLOY_VENV)/.installed
 wheel: $(DEPLOY_VENV)/.built
 
 $(DEPLOY_VENV)/.built: $(SOURCES)
-	test -x $(DEPLOY_BIN)/python || $(PYTHON) -m venv $(DEPLOY_VENV)
+	test -x $(DEPLOY_BIN)/python || $(DEPLOY_PYTHON) -m venv $(DEPLOY_VENV)
 	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile $(TORCH)
 	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile build hypothesis pytest 'setuptools>=77'
 	rm -f dist/monai_psl-*

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TypeVar
 
 from monai_psl.console import Console
 from monai_psl.denoising.model import LoadedModel
@@ -14,11 +13,10 @@ from monai_psl.denoising.table import Table
 from monai_psl.errors import PslError, ScanError, UsageError
 from monai_psl.io import Derivation, Destination, Scan, is_written, open_writer, output_paths
 
-Result = TypeVar("Result")
 Advance = Callable[[int], object]
 
 
-def each_scan(
+def each_scan[Result](
     scans: Sequence[Scan],
     work: Callable[[Scan, Advance], Result],
     action: str,

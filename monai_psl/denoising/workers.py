@@ -13,11 +13,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from threading import Barrier
-from typing import TypeVar
 
 import torch
-
-Result = TypeVar("Result")
 
 _CGROUP = Path("/sys/fs/cgroup")
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # cgroup v2, and v1
@@ -35,7 +32,7 @@ def allowed_cores() -> int:
     return cores
 
 
-def in_order(tasks: Iterable[Callable[[], Result]], most_at_once: int = 1) -> Iterator[Result]:
+def in_order[Result](tasks: Iterable[Callable[[], Result]], most_at_once: int = 1) -> Iterator[Result]:
     """Each task's result. Later tasks run while the caller is busy with an earlier one's."""
     cores = allowed_cores()
     workers = _workers(cores, os.getpid())

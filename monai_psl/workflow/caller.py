@@ -4,14 +4,12 @@ import inspect
 import sys
 from collections.abc import Iterator
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 from monai.bundle import create_workflow
 
-T = TypeVar("T")
 
-
-def calling(kind: type[T]) -> T | None:
+def calling[T](kind: type[T]) -> T | None:
     """The nearest object of this kind whose method is running."""
     return next((owner for frame in _frames() if isinstance(owner := frame.f_locals.get("self"), kind)), None)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pydicom import uid
@@ -39,11 +39,9 @@ _EXPOSURE_ATTRIBUTES = (
     ("CTExposureSequence", "CTDIvol"),
 )
 
-_Value = TypeVar("_Value")
-
 
 @lru_cache(maxsize=1024)
-def _shared(value: _Value) -> _Value:
+def _shared[Value](value: Value) -> Value:
     """One object for the many slices that have an equal value."""
     return value
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -54,7 +54,6 @@ class Bilateral:
 
 BilateralSettings = Bilateral | Mapping[str, Any]
 LineSettings = Lines | Mapping[str, Any]
-_Settings = TypeVar("_Settings", Bilateral, Lines)
 
 
 def bilateral_filters(
@@ -178,7 +177,9 @@ class FilterBank(nn.Module):
         return torch.cat(outputs, 1)
 
 
-def _parse(kind: type[_Settings], entry: _Settings | Mapping[str, Any]) -> _Settings:
+def _parse[Settings: (Bilateral, Lines)](
+    kind: type[Settings], entry: Settings | Mapping[str, Any]
+) -> Settings:
     if isinstance(entry, kind):
         return entry
     try:
