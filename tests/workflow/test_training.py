@@ -81,7 +81,7 @@ def test_psl_samples_reach_the_network_through_the_three_transforms(sharp_nifti,
         lambda network, inputs: seen.extend(inputs[:1] * network.training)
     )
     trainer.run()
-    assert torch.equal(seen[0], trainer.state.batch["image"])
+    assert torch.equal(seen[0].cpu(), trainer.state.batch["image"])
     assert seen[0].shape[1] == 4
     assert 0 < seen[0].mean() < 1
 
@@ -126,7 +126,7 @@ def test_inference_repeats_a_normalization_that_training_added(sharp_nifti, shar
     assert trainer.state.batch["image"].abs().max() < 40 < trainer.state.output["image"].abs().max()
     loaded, slices = monai_psl.load("model", device="cpu"), sharp_scan.noisy[:1, None]
     assert loaded.spec.scaling == ({"offset": 20, "scale": 100} if network else {})
-    torch.testing.assert_close(loaded.network(slices), trainer.network.eval()(slices))
+    torch.testing.assert_close(loaded.network(slices), trainer.network.cpu().eval()(slices))
 
 
 def test_stock_handlers_work_beside_ours_or_in_their_place(train, capsys):
