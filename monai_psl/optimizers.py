@@ -7,9 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 _SMALLEST_MATRIX = 16
+# An unused channel's momentum decays towards denormal numbers, on which a CPU is many times slower.
+_NEGLIGIBLE_MOMENTUM = 1e-15
 
 
 class Muon(torch.optim.Optimizer):
@@ -39,7 +42,10 @@ class Muon(torch.optim.Optimizer):
         state = self.state[parameter]
         if not state:
             state["mean"], state["square"] = torch.zeros_like(gradient), gradient.square()
-        direction = gradient.lerp(state["mean"].lerp_(gradient, 1 - momentum), momentum)
+        state["mean"] = functional.hardshrink(
+            state["mean"].lerp_(gradient, 1 - momentum), _NEGLIGIBLE_MOMENTUM
+        )
+        direction = gradient.lerp(state["mean"], momentum)
         if parameter.ndim > 1 and min(len(parameter), parameter[0].numel()) >= _SMALLEST_MATRIX:
             matrix = direction.flatten(1)
             return (_orthogonalised(matrix) * (0.2 * max(matrix.shape) ** 0.5)).view(parameter.shape)

@@ -69,6 +69,16 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_momentum_of_an_unused_channel_never_becomes_denormal():
+    kernel = torch.nn.Parameter(torch.zeros(16, 16))
+    optimizer, kernel.grad = Muon([kernel], lr=1e-3, momentum=0.5), torch.eye(16)
+    for _ in range(140):
+        optimizer.step()
+        kernel.grad[0] = 0
+    momentum = optimizer.state[kernel]["mean"]
+    assert momentum[0, 0] == 0 < momentum[1, 1]
+
+
 def test_muon_steps_equally_far_in_every_direction():
     kernel = torch.nn.Parameter(torch.zeros(16, 16, 3, 3))
     sizes = torch.logspace(-1, 0, 16)[:, None, None, None]
