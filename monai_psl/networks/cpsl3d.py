@@ -88,14 +88,16 @@ class CPSL3DNet(Denoiser):
         own = [phases - block_hu, block_hu - before[:, :, :-1, 1:], block_hu - before[:, :, 1:, :-1]]
         neighbours = [slices[:, index] - phases for index in (0, 1, 3, 4)]
         present = torch.stack([each[:, 0].abs().amax([1, 2]).sign() for each in neighbours], 1)
-        differences = compressed(torch.cat(own + neighbours, 1).mul_(unit_hu.reciprocal()))
+        # Each part stays in the cache, and they are joined in the convolutions' precision.
+        per_hu, gains = unit_hu.reciprocal(), self._gains(noise, present)
+        differences = [compressed(each.mul_(per_hu)) for each in own + neighbours]
+        joined = torch.cat([each.to(gains[0].dtype) for each in differences], 1)
 
-        surroundings = self._surroundings(noise, block_hu, unit_hu)
-        output = self._u_net(differences, surroundings, self._gains(noise, present)).contiguous().float()
+        output = self._u_net(joined, self._surroundings(noise, block_hu, unit_hu), gains).contiguous().float()
         # The head also says how far to move towards each neighbour.
         correction = output[:, :4]
         for index in range(4):
-            towards = differences[:, 6 + 4 * index : 10 + 4 * index]
+            towards = differences[len(own) + index]
             correction = torch.addcmul(correction, towards, output[:, 12 + index : 13 + index], value=-0.25)
         estimate = phases - correction * sigma_hu
         variance = (output[:, 4:8].clamp(-7, 7) - 2).exp() * sigma_hu.square()
