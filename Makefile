@@ -44,13 +44,13 @@ wheel: $(DEPLOY_VENV)/.built
 
 $(DEPLOY_VENV)/.built: $(SOURCES)
 	test -x $(DEPLOY_BIN)/python || $(DEPLOY_PYTHON) -m venv $(DEPLOY_VENV)
-	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile $(TORCH)
 	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile build hypothesis pytest 'setuptools>=77'
 	rm -f dist/monai_psl-*
 	$(DEPLOY_BIN)/python -m build --quiet --no-isolation
 	touch $@
 
 $(DEPLOY_VENV)/.installed: $(DEPLOY_VENV)/.built
+	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile $(TORCH)
 	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile --no-deps --force-reinstall dist/monai_psl-*.whl
 	$(DEPLOY_BIN)/python -m pip install --quiet --no-compile "$$(echo dist/monai_psl-*.whl)[deploy]"
 	touch $@
