@@ -10,9 +10,9 @@ from monai_psl.noise.blur import block_means, gaussian_blur
 # Widths in mm are meant for the pixels of clinical CT. On far larger ones they would spare all the noise.
 _USUAL_PIXEL_MM = (0.3, 1.2)
 _USUALLY_SURE = 0.87  # the share of the noise's variance that the network removes from flat tissue
-_MOST_GAIN = 1.6
+_MOST_GAIN, _GAIN_POWER = 1.8, 4
 _BLOCK_PX = 4
-_SPARED_MM = 1.5
+_SPARED_MM = 1.35
 # The coarse noise, in HU mm, from which a 6 mm lesion of 20 HU begins to drown, and at which it has.
 _DROWNING = (7.5, 14.0)
 
@@ -33,8 +33,8 @@ def even_out(residual: Tensor, error_variance: Tensor, noise: NoiseField) -> Ten
     )
     surest = functional.max_pool2d(sure, CELL_PX // _BLOCK_PX, ceil_mode=True)[:, 0]
     in_flat_tissue = ((surest * noise.flat_tissue).sum() + _USUALLY_SURE) / (noise.flat_tissue.sum() + 1)
-    # The noise that is left depends on the residual's square.
-    gain = (in_flat_tissue / sure).square().clamp(1, _MOST_GAIN)
+    # The power is fitted: a lower one leaves lungs and sulci noisy, and a higher one smooths noisy lungs.
+    gain = (in_flat_tissue / sure).pow(_GAIN_POWER).clamp(1, _MOST_GAIN)
     gain = functional.interpolate(gain, scale_factor=_BLOCK_PX, mode="bilinear")
     return residual.mul_(gain[:, 0, : residual.shape[1], : residual.shape[2]])
 

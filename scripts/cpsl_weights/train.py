@@ -3,8 +3,7 @@
     python scripts/cpsl_weights/train.py OPEN_SCANS WORK [--stages N ...] [--workers N]
 
 Each stage writes WORK/stage-N.pt, and the last is the bundle's models/model.pt. Run it again to resume.
-Stages that do not build on each other can run side by side. To go on from the shipped weights, copy them and
-the teacher's, stage-4.pt beside this file, to WORK under their stages' names. Then add a stage, and run that.
+Stages that do not build on each other can run side by side.
 """
 
 import argparse
@@ -35,6 +34,7 @@ from monai_psl.noise.chance import Chance
 from monai_psl.optimizers import Muon
 
 _POOL_STACKS, _FIRST_STACKS = 600, 100
+_STEPS_FOR_EACH_STACK = 20
 _WARM_UP_STEPS = 150
 _REPORT_EVERY = 500
 
@@ -57,7 +57,6 @@ class Stage:
     learning_rate: float
     batch: int = 10
     patch_px: int = 112
-    steps_for_each_stack: int = 20
 
     def schedule(self, progress: float) -> float:
         """A short rise, a plateau, and a straight fall to zero."""
@@ -71,16 +70,7 @@ STAGES = {
     4: Stage(shape=TEACHER, start=3, steps=36_000, learning_rate=7e-4),
     5: Stage(shape=STUDENT, start=3, steps=25_000, learning_rate=1e-3),
     6: Stage(shape=STUDENT, start=5, teacher=4, steps=23_000, learning_rate=7e-4),
-    7: Stage(
-        shape=STUDENT,
-        start=6,
-        teacher=4,
-        steps=30_000,
-        learning_rate=2e-3,
-        batch=320,
-        patch_px=128,
-        steps_for_each_stack=1,
-    ),
+    7: Stage(shape=STUDENT, start=6, teacher=4, steps=38_600, learning_rate=7e-4),
 }
 
 
@@ -106,7 +96,7 @@ def batches(volumes: list[Volume], stage: Stage, workers: int) -> Iterator[dict[
     ):
         pool.add(entry)
         if pool.added >= _FIRST_STACKS:
-            yield from (pool.batch(stage.batch) for _ in range(stage.steps_for_each_stack))
+            yield from (pool.batch(stage.batch) for _ in range(_STEPS_FOR_EACH_STACK))
 
 
 def untrained(number: int) -> CPSL3DNet:
@@ -169,7 +159,5 @@ if __name__ == "__main__":
     parser.add_argument("open_scans", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--stages", type=int, nargs="+", choices=STAGES, default=list(STAGES))
-    parser.add_argument(
-        "--workers", type=int, default=0, help="processes that make stacks; a GPU needs about 14"
-    )
+    parser.add_argument("--workers", type=int, default=0, help="further processes, which make the stacks")
     train(**vars(parser.parse_args()))
