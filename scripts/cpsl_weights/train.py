@@ -3,7 +3,8 @@
     python scripts/cpsl_weights/train.py OPEN_SCANS WORK [--stages N ...] [--workers N]
 
 Each stage writes WORK/stage-N.pt, and the last is the bundle's models/model.pt. Run it again to resume.
-Stages that do not build on each other can run side by side.
+Stages that do not build on each other can run side by side. To go on from the shipped weights, copy them and
+the teacher's, stage-4.pt beside this file, to WORK under their stages' names. Then add a stage, and run that.
 """
 
 import argparse
