@@ -7,35 +7,49 @@ import torch
 from torch import Tensor
 
 from .cells import Cells, CellTransform
+from .field import CELL_PX
 from .spectrum import band_autocorrelations
+from .weighting import rise
 
-# The first seven bands of an ordinary soft kernel, at 0.7 to 0.8 mm pixels.
-_SOFT_KERNEL_SPECTRUM = (0.09, 0.19, 0.21, 0.23, 0.16, 0.095, 0.025)
+# In the quietest parts of real lungs, texture has the noise's power at about this many cycles a pixel.
+_TEXTURE_EQUALS_NOISE = 0.32
+_WINDOW_BLUR = 0.08  # cycles a pixel
+# There, the power at the lowest frequency over that an octave higher. Noise alone has about 1.
+_LUNG_COARSENESS = 2.4
+_MOST_TEXTURE = 4.0  # times theirs
 
 
-def fit_spectrum(cells: Cells, transform: CellTransform, weight: Tensor) -> Tensor:
-    """Band shares that best explain the mean periodogram, by multiplicative likelihood updates.
+def mean_periodogram(cells: Cells, weight: Tensor) -> Tensor:
+    return weight.flatten() @ cells.power.flatten(0, 2) + 1e-20
+
+
+def fit_spectrum(periodogram: Tensor, transform: CellTransform) -> Tensor:
+    """Band shares that best explain a periodogram, by multiplicative likelihood updates.
 
     The flattest tissue still has some texture, which is fitted beside the bands and left out.
     """
-    periodogram = (weight.flatten() @ cells.power.flatten(0, 2)).cpu().numpy().astype(float)
     responses = torch.cat([transform.band_responses, transform.anatomy_response[None]]).cpu().numpy()
-    observed = periodogram + 1e-20
+    observed = periodogram.cpu().numpy().astype(float)
     observed /= observed.mean()
     shares = np.full(len(responses), 1 / len(responses))
     for _ in range(60):
         model = shares @ responses
         shares *= (responses @ (observed / model**2)) / (responses @ (1 / model))
-    return torch.from_numpy(shares[:-1] / shares[:-1].sum()).to(weight)
+    return torch.from_numpy(shares[:-1] / shares[:-1].sum()).to(periodogram)
 
 
-def without_texture(spectrum: Tensor) -> Tensor:
-    """The spectrum of cells full of anatomy, held below a soft kernel's that has the same finest bands."""
-    soft = spectrum.new_tensor(_SOFT_KERNEL_SPECTRUM)
-    coarse = len(soft) - 2
-    ceiling = soft[:coarse] * spectrum[coarse : len(soft)].sum() / soft[coarse:].sum()
-    limited = torch.cat([spectrum[:coarse].minimum(ceiling), spectrum[coarse:]]) + 1e-12
-    return limited / limited.sum()
+def without_texture(periodogram: Tensor, transform: CellTransform, cell_count: Tensor) -> Tensor:
+    """The noise's part in the periodogram of cells full of anatomy.
+
+    Both have been through the same kernel, so on any kernel their ratio falls as the cube of frequency.
+    """
+    radius = transform.radius
+    lowest, octave_up = (periodogram[(radius * CELL_PX).round() == ring].mean() for ring in (1, 2))
+    in_lung = (_TEXTURE_EQUALS_NOISE**2 / (radius**2 + _WINDOW_BLUR**2)) ** 1.5
+    amplitude = ((lowest / octave_up - 1) / (_LUNG_COARSENESS - 1)).clamp(0, _MOST_TEXTURE)
+    # In a few cells, one strong edge can have any slope.
+    amplitude = amplitude.maximum(_MOST_TEXTURE * (1 - rise(cell_count, 2, 12)))
+    return periodogram / (1 + amplitude**2 * in_lung)
 
 
 def bin_weights(transform: CellTransform, expected: Tensor, *, steepness: int, up_to: float) -> Tensor:

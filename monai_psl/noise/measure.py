@@ -12,7 +12,14 @@ from torch import Tensor
 from .cells import Cells, cut_cells
 from .field import NoiseField
 from .fills import without_fills
-from .fitting import bin_weights, fit_spectrum, level_and_direction, roughness_of_unit_noise, without_texture
+from .fitting import (
+    bin_weights,
+    fit_spectrum,
+    level_and_direction,
+    mean_periodogram,
+    roughness_of_unit_noise,
+    without_texture,
+)
 from .flat_cells import FlatCells
 from .neighbours import neighbour_indices, neighbour_step_mm
 from .weighting import local_mean, low_end, lower_envelope, rise
@@ -51,7 +58,7 @@ def measure_noise(
 
 def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | None) -> NoiseField:
     flat = FlatCells(cells, positions_mm)
-    fitted = fit_spectrum(cells, flat.transform, flat.first_choice / flat.fine_power)
+    fitted = fit_spectrum(mean_periodogram(cells, flat.first_choice / flat.fine_power), flat.transform)
     while True:
         spectrum = _trusted(fitted, flat, whole_scan)
         expected_power = spectrum @ flat.transform.band_responses
@@ -63,8 +70,7 @@ def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | No
         flat.none_flat = torch.ones_like(flat.none_flat)  # the first choice was of edges
     local = _bounded(local_mean(own, flatness * flat.body_first, positions_mm), flat, flatness, spectrum)
 
-    in_tissue = flatness * flat.tissue_first
-    weight = in_tissue + 0.01 * flat.none_flat * flat.body
+    weight = flatness * flat.tissue_first + 0.01 * flat.none_flat * flat.body
     has_noise = bool(weight.sum() > 0)
     if whole_scan is None:
         level_hu = (local[:, 0] * weight).sum() / weight.sum().clamp(min=1e-9)
@@ -78,7 +84,7 @@ def _measure(cells: Cells, positions_mm: np.ndarray, whole_scan: NoiseField | No
         flat_tissue=flatness * flat.is_tissue,
         level_weight=weight,
         spectrum=spectrum,
-        correlation_along_z=_correlation_along_z(cells, whitening, in_tissue / own[:, 0] ** 2, positions_mm),
+        correlation_along_z=_correlation_along_z(cells, whitening, weight / own[:, 0] ** 2, positions_mm),
         step_mm=neighbour_step_mm(positions_mm),
         is_from_flat_cells=bool(flat.none_flat < 0.3),
     )
@@ -88,8 +94,9 @@ def _trusted(spectrum: Tensor, flat: FlatCells, whole_scan: NoiseField | None) -
     """The fitted spectrum, as far as flat cells bear it out."""
     if flat.none_flat > 0:
         quietness = (low_end(flat.fine_power, flat.body) / flat.fine_power).clamp(max=1)
-        quietest = fit_spectrum(flat.cells, flat.transform, flat.body * quietness**3 / flat.fine_power)
-        spectrum = spectrum.lerp(without_texture(quietest), flat.none_flat)
+        quietest = mean_periodogram(flat.cells, flat.body * quietness**3 / flat.fine_power)
+        bounded = fit_spectrum(without_texture(quietest, flat.transform, flat.body.sum()), flat.transform)
+        spectrum = spectrum.lerp(bounded, flat.none_flat)
     if whole_scan is None:
         return spectrum
     evidence = (1 - flat.none_flat) * flat.first_choice.sum()

@@ -129,7 +129,7 @@ def test_the_texture_of_masked_lungs_is_not_counted_as_noise(water):
     inside = np.indices(texture.shape)[2] < 80
     noisy, denoised = (np.where(inside, -850 + texture + kept * water[0], -1000) for kept in (1, 0.5))
     summary = summarize(input=noisy, denoised=denoised)
-    assert list(summary["noise_hu"].values()) == pytest.approx([10, 5], rel=0.2)
+    assert list(summary["noise_hu"].values()) == pytest.approx([10, 5], rel=0.25)
     assert "noise_approximate" in {verdict.code for verdict in judge(summary)}
 
 

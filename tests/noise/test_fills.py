@@ -44,13 +44,15 @@ def test_a_window_is_found_and_a_scanners_floor_is_not():
     assert not find_fills((tissue() - 1040).clip(-1024)).any()
 
 
-def test_lung_texture_is_not_noise():
+@pytest.mark.parametrize("kernel", [Kernel(0.2, steepness=3), Kernel.named("soft"), Kernel.named("sharp")])
+@pytest.mark.parametrize("noise_hu", [6, 60])
+def test_lung_alone_tells_its_noise_from_its_texture(kernel, noise_hu):
     phantom = make_phantom(2, 256, region="chest", seed=3)
-    scan = simulate_scan(phantom, noise_hu=6, kernel=Kernel.named("standard"))
+    scan = simulate_scan(phantom, noise_hu=noise_hu, kernel=kernel)
     lungs = ndimage.binary_closing((phantom > -950) & (phantom < -600), np.ones((1, 7, 7)))
     lungs = torch.from_numpy(ndimage.binary_opening(lungs, np.ones((1, 9, 9))))
     true_hu = float((scan.noisy - scan.clean)[lungs].std())
-    assert 0.7 * true_hu < measure_noise(scan.noisy.where(lungs, -1000)).level_hu < 1.7 * true_hu
+    assert 0.7 * true_hu < measure_noise(scan.noisy.where(lungs, -1000)).level_hu < 1.3 * true_hu
 
 
 @pytest.mark.parametrize(("zoom", "order"), [(1, 3), (2, 1), (4, 3), (8, 3)])
