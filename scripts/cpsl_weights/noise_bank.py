@@ -39,7 +39,7 @@ class NoiseBank:
 
 
 def _scanned(hu: Tensor, chance: Chance) -> ScannerNoise:
-    very_soft = chance(0.12)
+    very_soft = chance(0.16)
     sharpness = 0.0 if very_soft else chance.uniform(0, 1) ** 1.2
     cutoff_per_px = chance.uniform(0.12, 0.24) if very_soft else 0.24 + 0.34 * sharpness
     boost = chance.uniform(0, 2 * sharpness) if chance(0.7) else 0.0

@@ -161,7 +161,7 @@ def _recorrupted(volume: Volume, chance: Chance) -> Stack:
 
 def _masked(noisy: Tensor, clean: Tensor, anatomy: Anatomy, chance: Chance) -> Tensor:
     """Now and then with NaN outside the lungs, a round field of view, or any mask."""
-    if chance(0.25):
+    if chance(0.4):
         local_hu = _filtered(clean, _gaussian(5))
         lungs = (local_hu > -930) & (local_hu < -550) & (_filtered(1.0 * (clean < -975), _gaussian(5)) < 0.15)
         if lungs.float().mean() > 0.18:

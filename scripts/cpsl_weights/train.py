@@ -34,8 +34,7 @@ from monai_psl.networks import CPSL3DNet
 from monai_psl.noise.chance import Chance
 from monai_psl.optimizers import Muon
 
-_POOL_STACKS, _FIRST_STACKS = 600, 100
-_STEPS_FOR_EACH_STACK = 20
+_FIRST_STACKS = 100
 _WARM_UP_STEPS = 150
 _REPORT_EVERY = 500
 
@@ -58,6 +57,8 @@ class Stage:
     learning_rate: float
     batch: int = 10
     patch_px: int = 112
+    pool_stacks: int = 600
+    steps_for_each_stack: int = 20
 
     def schedule(self, progress: float) -> float:
         """A short rise, a plateau, and a straight fall to zero."""
@@ -72,6 +73,7 @@ STAGES = {
     5: Stage(shape=STUDENT, start=3, steps=25_000, learning_rate=1e-3),
     6: Stage(shape=STUDENT, start=5, teacher=4, steps=23_000, learning_rate=7e-4),
     7: Stage(shape=STUDENT, start=6, teacher=4, steps=38_600, learning_rate=7e-4),
+    8: Stage(shape=STUDENT, start=7, teacher=4, steps=27_000, learning_rate=5e-4, steps_for_each_stack=8),
 }
 
 
@@ -89,7 +91,7 @@ class Stacks(IterableDataset):
 
 
 def batches(volumes: list[Volume], stage: Stage, workers: int) -> Iterator[dict[str, Tensor]]:
-    pool = Pool(_POOL_STACKS, stage.patch_px, choose_device())
+    pool = Pool(stage.pool_stacks, stage.patch_px, choose_device())
     # Some stacks take several times as long as others, so each worker keeps many ready.
     ahead = {"num_workers": workers, "prefetch_factor": 8} if workers else {}
     for entry in DataLoader(
@@ -97,7 +99,7 @@ def batches(volumes: list[Volume], stage: Stage, workers: int) -> Iterator[dict[
     ):
         pool.add(entry)
         if pool.added >= _FIRST_STACKS:
-            yield from (pool.batch(stage.batch) for _ in range(_STEPS_FOR_EACH_STACK))
+            yield from (pool.batch(stage.batch) for _ in range(stage.steps_for_each_stack))
 
 
 def untrained(number: int) -> CPSL3DNet:
