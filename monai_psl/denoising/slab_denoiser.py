@@ -25,7 +25,7 @@ NO_NOISE = "no noise was found in some or all slices, so they are unchanged"
 
 _CPU_BATCH_PIXELS = 512 * 512  # as much as stays in the cache
 # More of the second estimate would keep a little more of faint lesions, and leave coarser noise.
-_SECOND_SHARE = 0.75
+_SECOND_SHARE = 0.8
 _EMPTY_SHARE = 0.01  # of a slab's pixels; with fewer known, a mask has emptied it
 
 

@@ -10,7 +10,7 @@ from monai_psl.noise.blur import block_means, gaussian_blur
 # Widths in mm are meant for the pixels of clinical CT. On far larger ones they would spare all the noise.
 _USUAL_PIXEL_MM = (0.3, 1.2)
 _USUALLY_SURE = 0.87  # the share of the noise's variance that the network removes from flat tissue
-_MOST_GAIN, _GAIN_POWER = 1.8, 4
+_MOST_GAIN, _GAIN_POWER = 1.6, 3
 _BLOCK_PX = 4
 _SPARED_MM = 1.35
 # The coarse noise, in HU mm, from which a 6 mm lesion of 20 HU begins to drown, and at which it has.
