@@ -25,7 +25,7 @@ NO_NOISE = "no noise was found in some or all slices, so they are unchanged"
 
 _CPU_BATCH_PIXELS = 512 * 512  # as much as stays in the cache
 # More of the second estimate would keep a little more of faint lesions, and leave coarser noise.
-_SECOND_SHARE = 0.8
+_SECOND_SHARE = 0.85
 _EMPTY_SHARE = 0.01  # of a slab's pixels; with fewer known, a mask has emptied it
 
 
@@ -154,7 +154,7 @@ class SlabDenoiser:
         if noise is None or strength is not None:
             return full, full
         if self.network.keeps_lesions:
-            sparing = even_out(full.lerp(source - prediction[:, 2], _SECOND_SHARE), prediction[:, 1], noise)
+            sparing = even_out(full.lerp(source - prediction[:, 2], _SECOND_SHARE), source, noise)
         else:
             sparing = full.clone()
         return spare_drowned_lesions(sparing, noise, (row_mm, column_mm)), full

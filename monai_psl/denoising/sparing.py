@@ -1,6 +1,7 @@
 """The residual that spares faint lesions, from which dose gains and noise levels start."""
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -9,10 +10,10 @@ from monai_psl.noise.blur import block_means, gaussian_blur
 
 # Widths in mm are meant for the pixels of clinical CT. On far larger ones they would spare all the noise.
 _USUAL_PIXEL_MM = (0.3, 1.2)
-_USUALLY_SURE = 0.87  # the share of the noise's variance that the network removes from flat tissue
-_MOST_GAIN, _GAIN_POWER = 1.6, 3
-_BLOCK_PX = 4
-_SPARED_MM = 1.35
+_USUAL_SHARE = 0.95  # of the grain, which the network takes from flat tissue
+_GAINS = (0.7, 1.45)
+_BLOCK_PX = 8
+_SPARED_MM = 1.4
 # The coarse noise, in HU mm, from which a 6 mm lesion of 20 HU begins to drown, and at which it has.
 _DROWNING = (7.5, 14.0)
 
@@ -22,21 +23,31 @@ def in_pixels(width_mm: float, pixel_mm: tuple[float, float]) -> tuple[float, fl
     return float(along_rows), float(along_columns)
 
 
-def even_out(residual: Tensor, error_variance: Tensor, noise: NoiseField) -> Tensor:
-    """Among anatomy a network is less sure, and leaves more noise than in flat tissue. Remove more there."""
-    blocks = block_means(error_variance[:, None], _BLOCK_PX)
-    sigma_hu = functional.interpolate(
-        noise.sigma_hu[:, None], scale_factor=CELL_PX // _BLOCK_PX, mode="bilinear"
-    )
-    sure = (1 - blocks / sigma_hu[..., : blocks.shape[2], : blocks.shape[3]].square().clamp(min=1e-6)).clamp(
-        min=0.1
-    )
-    surest = functional.max_pool2d(sure, CELL_PX // _BLOCK_PX, ceil_mode=True)[:, 0]
-    in_flat_tissue = ((surest * noise.flat_tissue).sum() + _USUALLY_SURE) / (noise.flat_tissue.sum() + 1)
-    # The power is fitted: a lower one leaves lungs and sulci noisy, and a higher one smooths noisy lungs.
-    gain = (in_flat_tissue / sure).pow(_GAIN_POWER).clamp(1, _MOST_GAIN)
+def even_out(residual: Tensor, source: Tensor, noise: NoiseField) -> Tensor:
+    """Scale the residual so that it takes the same share of the grain everywhere.
+
+    Among anatomy a network is less sure and takes less, which would leave noisy rims. Where it is told of more
+    noise than there is, it takes more than all, which would leave smooth patches.
+    """
+    shown, taken = _grain(source), _grain(residual)
+    share = _by_block(taken.mul_(shown)) / _by_block(shown.square_()).clamp(min=1e-6)
+    largest = functional.max_pool2d(share, CELL_PX // _BLOCK_PX, ceil_mode=True)[:, 0].clamp(max=1)
+    in_flat_tissue = ((largest * noise.flat_tissue).sum() + _USUAL_SHARE) / (noise.flat_tissue.sum() + 1)
+    gain = (in_flat_tissue / share.clamp(min=0.1)).clamp(*_GAINS)
     gain = functional.interpolate(gain, scale_factor=_BLOCK_PX, mode="bilinear")
     return residual.mul_(gain[:, 0, : residual.shape[1], : residual.shape[2]])
+
+
+def _grain(images: Tensor) -> Tensor:
+    """The two diagonal differences of each 2 × 2 pixels."""
+    if any(missing := (0, images.shape[2] % 2, 0, images.shape[1] % 2)):
+        images = functional.pad(images, missing, mode="replicate")
+    top, bottom = images[:, ::2], images[:, 1::2]
+    return torch.stack([top[..., ::2] - bottom[..., 1::2], top[..., 1::2] - bottom[..., ::2]], 1)
+
+
+def _by_block(grain: Tensor) -> Tensor:
+    return block_means(grain.sum(1, keepdim=True), _BLOCK_PX // 2)
 
 
 def spare_drowned_lesions(residual: Tensor, noise: NoiseField, pixel_mm: tuple[float, float]) -> Tensor:
