@@ -26,8 +26,8 @@ def in_pixels(width_mm: float, pixel_mm: tuple[float, float]) -> tuple[float, fl
 def even_out(residual: Tensor, source: Tensor, noise: NoiseField) -> Tensor:
     """Scale the residual so that it takes the same share of the grain everywhere.
 
-    Among anatomy a network is less sure and takes less, which would leave noisy rims. Where it is told of more
-    noise than there is, it takes more than all, which would leave smooth patches.
+    Among anatomy a network is less sure and takes less, which would leave noisy rims. Where it is told of
+    more noise than there is, it takes more than all, which would leave smooth patches.
     """
     shown, taken = _grain(source), _grain(residual)
     share = _by_block(taken.mul_(shown)) / _by_block(shown.square_()).clamp(min=1e-6)

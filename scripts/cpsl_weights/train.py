@@ -3,8 +3,7 @@
     python scripts/cpsl_weights/train.py OPEN_SCANS WORK [--stages N ...] [--workers N]
 
 Each stage writes WORK/stage-N.pt, and the last is the bundle's models/model.pt. Run it again to resume.
-Stages that do not build on each other can run side by side. To go on from the shipped weights, copy them and
-the teacher's, stage-4.pt beside this file, to WORK under their stages' names. Then add a stage, and run that.
+Stages that do not build on each other can run side by side.
 """
 
 import argparse
@@ -34,7 +33,7 @@ from monai_psl.networks import CPSL3DNet
 from monai_psl.noise.chance import Chance
 from monai_psl.optimizers import Muon
 
-_FIRST_STACKS = 100
+_POOL_STACKS, _FIRST_STACKS = 600, 100
 _WARM_UP_STEPS = 150
 _REPORT_EVERY = 500
 
@@ -57,7 +56,6 @@ class Stage:
     learning_rate: float
     batch: int = 10
     patch_px: int = 112
-    pool_stacks: int = 600
     steps_for_each_stack: int = 20
 
     def schedule(self, progress: float) -> float:
@@ -91,7 +89,7 @@ class Stacks(IterableDataset):
 
 
 def batches(volumes: list[Volume], stage: Stage, workers: int) -> Iterator[dict[str, Tensor]]:
-    pool = Pool(stage.pool_stacks, stage.patch_px, choose_device())
+    pool = Pool(_POOL_STACKS, stage.patch_px, choose_device())
     # Some stacks take several times as long as others, so each worker keeps many ready.
     ahead = {"num_workers": workers, "prefetch_factor": 8} if workers else {}
     for entry in DataLoader(
