@@ -83,7 +83,7 @@ def _change(after: np.ndarray, before: np.ndarray) -> str:
     return f"{after[0] - before[0]:+z.3f} ({low:+z.3f} to {high:+z.3f})" + " **falls**" * (high < 0)
 
 
-def table(model: LoadedModel, slices: int = SLICES) -> str:
+def table(model: LoadedModel, slices: int = SLICES, seed: int = 0) -> str:
     signal = through_kernel(sum(hu * discs([at], mm / 2 / PIXEL_MM) for (mm, hu), at in DISCS.items()))
     runs = {
         "input": lambda scan: scan,
@@ -95,7 +95,8 @@ def table(model: LoadedModel, slices: int = SLICES) -> str:
         seen: dict[str, list[list[np.ndarray]]] = {name: [[], []] for name in runs}
         for start in range(0, slices, BATCH_SLICES):
             for absent in (0, 1):
-                scan = uniform_scan(dose, min(BATCH_SLICES, slices - start), seed=1 + start + absent)
+                count = min(BATCH_SLICES, slices - start)
+                scan = uniform_scan(dose, count, seed=1000 * seed + 1 + start + absent)
                 for name, run in runs.items():
                     seen[name][absent].append(
                         responses(run((scan + signal * (1 - absent)).clamp(min=FLOOR_HU)))

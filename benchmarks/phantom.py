@@ -113,12 +113,12 @@ def detectability(before: Measures, after: Measures) -> dict[str, str]:
     return cells
 
 
-def table(loaded: LoadedModel, slices: int = 60) -> str:
+def table(loaded: LoadedModel, slices: int = 60, seed: int = 0) -> str:
     runs = {name: partial(loaded, spacing_mm=(mm, PIXEL_MM, PIXEL_MM)) for name, mm in STEPS_MM.items()}
     control = {"control: Gaussian blur": blur}
     quality, detection = [], []
     for dose in DOSES:
-        uniform = uniform_scan(dose, slices)
+        uniform = uniform_scan(dose, slices, seed)
         before = measure(uniform, lambda scan: scan)
         for name, process in (runs | control if dose == DOSES[-1] else runs).items():
             after = measure(uniform, process)
@@ -139,13 +139,16 @@ def main() -> None:
     add_level_options(parser)
     add_table_options(parser, tables)
     parser.add_argument("--slices", type=int, help="at each dose (default 60, and 200 for detectability)")
+    parser.add_argument("--seed", type=int, default=0, help="for another draw of the noise")
     args = parser.parse_args()
     with exit_on_error():
         model = monai_psl.load(
             args.model, dose_gain=args.dose_gain, noise_hu=args.noise_hu, strength=args.strength
         )
         size = {"slices": args.slices} if args.slices else {}
-        show_tables({name: partial(make, model, **size) for name, make in tables.items()}, args)
+        show_tables(
+            {name: partial(make, model, seed=args.seed, **size) for name, make in tables.items()}, args
+        )
 
 
 if __name__ == "__main__":
