@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [TABLE ...] [--deploy-python .venv-deploy/bin/python]
 
-Run nothing beside it. All tables take about 20 minutes on two slow cores.
+Run nothing beside it. All tables take about a quarter of an hour on two cores.
 """
 
 import argparse
@@ -141,7 +141,7 @@ class Benchmark:
             for interface in names:
                 # The first run in an environment compiles bytecode, and the hybrid filter's kernel.
                 one_s = self.denoise_s(self.scan(1), model, interface, repeats=2)
-                all_s = self.denoise_s(self.scan(SLICES), model, interface, repeats=2)
+                all_s = self.denoise_s(self.scan(SLICES), model, interface)
                 further = self.row(interface, (all_s - one_s) / (SLICES - 1))
                 rows.append([f"`{model}`", interface, f"{one_s:.1f}", f"{all_s:.1f}", *further[1:]])
         header = "Model", "Interface", "1 slice, s", "128, s", "Each further, ms", "As fast as RED-CNN"

@@ -154,7 +154,9 @@ class SlabDenoiser:
         if noise is None or strength is not None:
             return full, full
         if self.network.keeps_lesions:
-            sparing = even_out(full.lerp(source - prediction[:, 2], _SECOND_SHARE), source, noise)
+            sparing = even_out(
+                full.lerp(source - prediction[:, 2], _SECOND_SHARE), source, prediction[:, 1], noise
+            )
         else:
             sparing = full.clone()
         return spare_drowned_lesions(sparing, noise, (row_mm, column_mm)), full

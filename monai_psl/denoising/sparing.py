@@ -10,9 +10,10 @@ from monai_psl.noise.blur import block_means, gaussian_blur
 
 # Widths in mm are meant for the pixels of clinical CT. On far larger ones they would spare all the noise.
 _USUAL_PIXEL_MM = (0.3, 1.2)
-_USUAL_SHARE = 0.95  # of the grain, which the network takes from flat tissue
-_GAINS = (0.7, 1.45)
-_BLOCK_PX = 8
+# The shares of the noise's variance, and of the grain, that the network removes from flat tissue.
+_USUALLY_SURE, _USUAL_SHARE = 0.87, 0.95
+_GAINS, _DOUBT_POWER = (0.7, 1.6), 3
+_BLOCK_PX = 4
 _SPARED_MM = 1.4
 # The coarse noise, in HU mm, from which a 6 mm lesion of 20 HU begins to drown, and at which it has.
 _DROWNING = (7.5, 14.0)
@@ -23,19 +24,36 @@ def in_pixels(width_mm: float, pixel_mm: tuple[float, float]) -> tuple[float, fl
     return float(along_rows), float(along_columns)
 
 
-def even_out(residual: Tensor, source: Tensor, noise: NoiseField) -> Tensor:
-    """Scale the residual so that it takes the same share of the grain everywhere.
+def even_out(residual: Tensor, source: Tensor, error_variance: Tensor, noise: NoiseField) -> Tensor:
+    """Scale the residual so that it leaves neither noisy rims nor smooth patches."""
+    gain = _gain_by_doubt(error_variance, noise).minimum(_gain_by_grain(residual, source, noise))
+    gain = functional.interpolate(gain.clamp(*_GAINS), scale_factor=_BLOCK_PX, mode="bilinear")
+    return residual.mul_(gain[:, 0, : residual.shape[1], : residual.shape[2]])
 
-    Among anatomy a network is less sure and takes less, which would leave noisy rims. Where it is told of
-    more noise than there is, it takes more than all, which would leave smooth patches.
-    """
+
+def _gain_by_doubt(error_variance: Tensor, noise: NoiseField) -> Tensor:
+    """Among anatomy a network is less sure, and leaves more noise than in flat tissue. Remove more there."""
+    blocks = block_means(error_variance[:, None], _BLOCK_PX)
+    sigma_hu = functional.interpolate(
+        noise.sigma_hu[:, None], scale_factor=CELL_PX // _BLOCK_PX, mode="bilinear"
+    )[..., : blocks.shape[2], : blocks.shape[3]]
+    sure = 1 - blocks / sigma_hu.square().clamp(min=1e-6)
+    # The power is fitted: a lower one leaves lungs and sulci noisy, and a higher one smooths noisy lungs.
+    return _shortfall(sure, _USUALLY_SURE, noise).clamp(min=1) ** _DOUBT_POWER
+
+
+def _gain_by_grain(residual: Tensor, source: Tensor, noise: NoiseField) -> Tensor:
+    """Take no more of the grain than in flat tissue. Told of too much noise, a network overshoots."""
     shown, taken = _grain(source), _grain(residual)
     share = _by_block(taken.mul_(shown)) / _by_block(shown.square_()).clamp(min=1e-6)
-    largest = functional.max_pool2d(share, CELL_PX // _BLOCK_PX, ceil_mode=True)[:, 0].clamp(max=1)
-    in_flat_tissue = ((largest * noise.flat_tissue).sum() + _USUAL_SHARE) / (noise.flat_tissue.sum() + 1)
-    gain = (in_flat_tissue / share.clamp(min=0.1)).clamp(*_GAINS)
-    gain = functional.interpolate(gain, scale_factor=_BLOCK_PX, mode="bilinear")
-    return residual.mul_(gain[:, 0, : residual.shape[1], : residual.shape[2]])
+    return _shortfall(share, _USUAL_SHARE, noise)
+
+
+def _shortfall(shares: Tensor, usual: float, noise: NoiseField) -> Tensor:
+    """The share in flat tissue, over each block's."""
+    largest = functional.max_pool2d(shares, CELL_PX // _BLOCK_PX, ceil_mode=True)[:, 0].clamp(0.1, 1)
+    in_flat_tissue = ((largest * noise.flat_tissue).sum() + usual) / (noise.flat_tissue.sum() + 1)
+    return in_flat_tissue / shares.clamp(min=0.1)
 
 
 def _grain(images: Tensor) -> Tensor:
