@@ -44,7 +44,9 @@ def test_a_window_is_found_and_a_scanners_floor_is_not():
     assert not find_fills((tissue() - 1040).clip(-1024)).any()
 
 
-@pytest.mark.parametrize("kernel", [Kernel(0.2, steepness=3), Kernel.named("soft"), Kernel.named("sharp")])
+@pytest.mark.parametrize(
+    "kernel", [Kernel(0.2, steepness=3), *map(Kernel.named, ("soft", "standard", "sharp"))]
+)
 @pytest.mark.parametrize("noise_hu", [6, 60])
 def test_lung_alone_tells_its_noise_from_its_texture(kernel, noise_hu):
     phantom = make_phantom(2, 256, region="chest", seed=3)
