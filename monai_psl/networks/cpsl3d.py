@@ -11,6 +11,7 @@ from monai_psl.noise.field import MAP_CHANNELS, SLICE_STEP, SPECTRUM
 
 from .base import Denoiser
 from .layers import check_u_net, compressed, near_identity_layers, padding_at, pointwise
+from .layout import in_planes, joined_channels_last, scaled
 from .phases import merge_phases
 
 _OWN_CHANNELS, _NEIGHBOURS = 6, 4
@@ -75,30 +76,29 @@ class CPSL3DNet(Denoiser):
             noise = self.noise_maps(image)
         rows, columns = image.shape[2:]
         missing = [0, noise.shape[3] * self.cell_px - columns, 0, noise.shape[2] * self.cell_px - rows]
-        image = functional.pad(image, missing, mode="replicate")
+        if missing[1] + missing[3] > 0:
+            image = functional.pad(image, missing, mode="replicate")
         sigma_hu = functional.interpolate(noise[:, :1], scale_factor=self.cell_px / 2, mode="bilinear")
         unit_hu = sigma_hu.clamp(min=0.01)
 
-        # This is `pixel_unshuffle`, at several times its speed.
-        quarters = [image[:, :, row::2, column::2] for row, column in ((0, 0), (0, 1), (1, 0), (1, 1))]
-        slices = torch.stack(quarters, 2).expand(-1, 5, -1, -1, -1)
-        phases = slices[:, 2]
+        slices, per_hu = image.expand(-1, 5, -1, -1), unit_hu.reciprocal()
+        phases = _phases(slices[:, 2])
         block_hu = phases.mean(1, keepdim=True)
         before = functional.pad(block_hu, [1, 0, 1, 0], mode="replicate")
         own = [phases - block_hu, block_hu - before[:, :, :-1, 1:], block_hu - before[:, :, 1:, :-1]]
-        neighbours = [slices[:, index] - phases for index in (0, 1, 3, 4)]
+        own = [compressed(each.mul_(per_hu)) for each in own]
+        neighbours = [
+            compressed(_phases(slices[:, index]).sub_(phases).mul_(per_hu)) for index in (0, 1, 3, 4)
+        ]
         present = torch.stack([each[:, 0].abs().amax([1, 2]).sign() for each in neighbours], 1)
-        # Each part stays in the cache, and they are joined in the convolutions' precision.
-        per_hu, gains = unit_hu.reciprocal(), self._gains(noise, present)
-        differences = [compressed(each.mul_(per_hu)) for each in own + neighbours]
-        joined = torch.cat([each.to(gains[0].dtype) for each in differences], 1)
-
-        output = self._u_net(joined, self._surroundings(noise, block_hu, unit_hu), gains).contiguous().float()
+        gains = self._gains(noise, present)
+        output = self._u_net(own + neighbours, self._surroundings(noise, block_hu, unit_hu), gains)
         # The head also says how far to move towards each neighbour.
         correction = output[:, :4]
         for index in range(4):
-            towards = differences[len(own) + index]
-            correction = torch.addcmul(correction, towards, output[:, 12 + index : 13 + index], value=-0.25)
+            correction = torch.addcmul(
+                correction, neighbours[index], output[:, 12 + index : 13 + index], value=-0.25
+            )
         estimate = phases - correction * sigma_hu
         variance = (output[:, 4:8].clamp(-7, 7) - 2).exp() * sigma_hu.square()
         keeping_lesions = estimate.detach() + output[:, 8:12] * sigma_hu
@@ -123,19 +123,26 @@ class CPSL3DNet(Denoiser):
         gains = 1 + self.to_gains(self.describe(torch.cat([4 * spectrum - 1, along_z, present], 1)))
         return list(gains[:, :, None, None].split(self.gain_widths, 1))
 
-    def _u_net(self, differences: Tensor, surroundings: Tensor, gains: list[Tensor]) -> Tensor:
+    def _u_net(self, differences: list[Tensor], surroundings: Tensor, gains: list[Tensor]) -> Tensor:
         # The finest skip has no activation, so that it carries the pixels through in few channels.
-        fine = self.from_slices(differences.contiguous(memory_format=torch.channels_last)).mul_(gains[0])
+        fine = self.from_slices(joined_channels_last(differences, gains[0].dtype)).mul_(gains[0])
         middle = self.down[0](self.encode[0](fine.relu()))
         middle = middle.add_(
             self.from_surroundings(surroundings.contiguous(memory_format=torch.channels_last))
         )
-        middle = self.encode[1](middle.relu_() * gains[1])
-        coarse = self.encode[2](self.down[1](middle).relu_() * gains[2])
+        middle = self.encode[1](scaled(middle.relu_(), gains[1]))
+        coarse = self.encode[2](scaled(self.down[1](middle).relu_(), gains[2]))
         coarsest = self.encode[3](self.down[2](coarse).relu_())
         coarse = self.decode[2](self.up[2](coarsest, coarse))
-        middle = self.decode[1](self.up[1](coarse, middle)) * gains[3]
-        return self.head(self.decode[0](self.up[0](middle, fine)) * gains[4])
+        middle = scaled(self.decode[1](self.up[1](coarse, middle)), gains[3])
+        fine = self.up[0](middle, fine)
+        fine = scaled(self.decode[0](fine), gains[4])
+        return in_planes(self.head(fine)).float()
+
+
+def _phases(image: Tensor) -> Tensor:
+    """This is `pixel_unshuffle`, at several times its speed."""
+    return torch.stack([image[:, row::2, column::2] for row, column in ((0, 0), (0, 1), (1, 0), (1, 1))], 1)
 
 
 def _check_kernels(

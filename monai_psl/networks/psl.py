@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from monai_psl.networks.base import Denoiser, check_size
 from monai_psl.networks.layers import pointwise
+from monai_psl.networks.layout import scaled
 from monai_psl.networks.phases import merge_phases, split_phases
 from monai_psl.networks.posterior import pinned_posterior
 from monai_psl.noise import sigma_map
@@ -96,11 +97,19 @@ class PSLNet(MirroredPSL):
         nn.init.zeros_(self.head.weight)
 
     def _branch(self, others: Tensor, spectrum: Tensor) -> Tensor:
-        gains = (1 + self.gains(3 * spectrum.sqrt() - 1))[:, :, None, None].chunk(2, 1)
-        features = self.first(others.contiguous(memory_format=torch.channels_last)).mul_(gains[0])
+        gains = (1 + self.gains(3 * spectrum.sqrt() - 1))[:, :, None, None]
+        if self.training:
+            return self._convolve(others, gains)
+        # One view's features stay in a CPU's cache, and those of all four do not.
+        views, view_gains = others.chunk(4), gains.chunk(4)
+        return torch.cat([self._convolve(views[k], view_gains[k]).contiguous() for k in range(4)])
+
+    def _convolve(self, others: Tensor, gains: Tensor) -> Tensor:
+        first_gains, last_gains = gains.chunk(2, 1)
+        features = self.first(others.contiguous(memory_format=torch.channels_last)).mul_(first_gains)
         for layer in self.layers:
             features = layer(functional.relu(features)).add_(features)
-        return self.head(features * gains[1])
+        return self.head(scaled(features, last_gains))
 
 
 def _local_mean(image: Tensor) -> Tensor:

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor
 
 _SMOOTHING_ALONG_Z_MM = 2.5
+# In widths. Further tails add nothing but denormal numbers, which a CPU multiplies ten times as slowly.
+_REACH = 7
 
 
 def rise(value: Tensor, start: float, end: float | Tensor) -> Tensor:
@@ -24,7 +26,8 @@ def local_mean(values: Tensor, weight: Tensor, positions_mm: np.ndarray, width_c
     """Weighted local means of [slices, channels, h, w], which reach further where weight is scarce."""
 
     def gaussian(places: Tensor, width: float) -> Tensor:
-        return torch.exp(-0.5 * ((places[:, None] - places) / width) ** 2).to(values)
+        widths = ((places[:, None] - places) / width).abs()
+        return (torch.exp(-0.5 * widths.clamp(max=_REACH) ** 2) * (widths < _REACH)).to(values)
 
     stacked = torch.cat([values * weight[:, None], weight[:, None]], 1)
     along_z = gaussian(torch.from_numpy(positions_mm), _SMOOTHING_ALONG_Z_MM)

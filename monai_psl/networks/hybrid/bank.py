@@ -166,6 +166,10 @@ class FilterBank(nn.Module):
 
     def forward(self, image: Tensor, unit: Tensor | None = None) -> Tensor:
         """`unit` [B,1,H,W], positive, multiplies every σr pixel by pixel: the local noise level, say."""
+        return torch.cat(self.in_groups(image, unit), 1)
+
+    def in_groups(self, image: Tensor, unit: Tensor | None = None) -> list[Tensor]:
+        """The same channels, before they are copied into one tensor."""
         if image.dim() != 4 or image.size(1) != 1:
             raise ValueError(f"The filters take [batch, 1, rows, columns], not {list(image.shape)}.")
         scale = torch.ones_like(image) if unit is None else unit.expand_as(image)
@@ -174,7 +178,7 @@ class FilterBank(nn.Module):
             outputs.append(group(image, scale))
         for other in self.others:
             outputs.append(other(image))
-        return torch.cat(outputs, 1)
+        return outputs
 
 
 def _parse[Settings: (Bilateral, Lines)](

@@ -75,63 +75,59 @@ class HybridFilter(Float32Denoiser):
 
     def explain(self, image: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Values in HU and their weights, each [B,len(names),H,W]; the prediction is their summed product."""
-        sigma_hu, filtered, clues = self._observe(image, noise)
-        first, steps, weights = self._weigh(image, sigma_hu, filtered, clues)
-        values = image + sigma_hu * torch.cat([first, first + steps], 1)
+        planes = self._observe(image, noise)
+        first, steps, weights = self._weigh(planes)
+        values = image + planes[1] * torch.cat([first, first + steps], 1)
         return values, torch.cat([1 - weights.sum(1, keepdim=True), weights], 1)
 
     def _predict(self, image: Tensor, noise: Tensor | None) -> Tensor:
-        sigma_hu, filtered, clues = self._observe(image, noise)
+        planes = self._observe(image, noise)
         if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript skips a block only on this test alone)
             if image.is_cpu and not is_recording():
-                return self._fuse_in_bands([image, sigma_hu, filtered, clues])
-        return self._fuse(image, sigma_hu, filtered, clues)
+                return self._fuse_in_bands(planes)
+        return self._fuse(planes)
 
-    def _observe(self, image: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """All that needs a pixel's neighbours: the noise level, the bank's outputs, and the clues."""
+    def _observe(self, image: Tensor, noise: Tensor | None) -> list[Tensor]:
+        """All that needs a pixel's neighbours, in the order in which `_weigh` takes it."""
         maps = self.noise_maps(image) if noise is None else noise
         rows, columns = image.size(2), image.size(3)
         local = maps[:, self.local_maps[0] : self.local_maps[1]].contiguous()
         local = F.interpolate(local, scale_factor=self.cell_px, mode="bilinear")[..., :rows, :columns]
         sigma_hu, streaks = local[:, :1], local[:, 1:]
         unit = sigma_hu.clamp(min=0.01)
-        filtered = self.bank(image, unit)
         correlations = maps[:, self.bands[0] : self.bands[1], 0, 0] @ self.lags
         correlations = (3 * correlations)[:, :, None, None].expand(-1, -1, rows, columns)
-        return (
-            sigma_hu,
-            filtered,
-            torch.cat([self._edges_and_brightness(image, unit), 2 * streaks, correlations], 1),
-        )
+        smooth = self.fine(image)
+        seen = [image, sigma_hu, self._structure(smooth, unit), smooth, streaks, correlations]
+        return seen + self.bank.in_groups(image, unit)
 
-    def _weigh(
-        self, image: Tensor, sigma_hu: Tensor, filtered: Tensor, clues: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _structure(self, smooth: Tensor, unit: Tensor) -> Tensor:
+        """The structure tensor over the noise: its energy, and that times cos 2θ and sin 2θ."""
+        padded = extend(smooth, 1)
+        x = (padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2]) / unit
+        y = (padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]) / unit
+        xx, yy = x * x, y * y
+        return torch.cat([self.window(each) for each in [xx + yy, xx - yy, 2 * x * y]], 1)
+
+    def _weigh(self, planes: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The first filter's move and each other value's step from it, in noise units; then the weights."""
+        image, sigma_hu, structure, smooth, streaks, correlations = planes[:6]
         # No filter may move a pixel further than noise could have: this spares edges that a linear filter
         # would blur, and leaves an image without noise unchanged.
-        moves = ((filtered - image) / sigma_hu.clamp(min=0.01)).clamp(-6.0, 6.0)
+        moves = torch.cat(planes[6:], 1).sub_(image).div_(sigma_hu.clamp(min=0.01)).clamp(-6.0, 6.0)
         first = moves[:, :1]
         steps = torch.cat([moves[:, 1:] - first, -first], 1)
-        return first, steps, self.neural_filter(torch.cat([steps.abs().mul(3).add(1).log(), clues], 1))
+        energy = structure[:, :1] + 0.01
+        edge = [0.5 * energy.clamp(max=400.0).log(), 2 * structure[:, 1:] / energy]
+        clues = edge + [torch.tanh(smooth / 500), 2 * streaks, correlations]
+        return first, steps, self.neural_filter(torch.cat([steps.abs().mul_(3).add_(1).log_()] + clues, 1))
 
-    def _fuse(self, image: Tensor, sigma_hu: Tensor, filtered: Tensor, clues: Tensor) -> Tensor:
-        first, steps, weights = self._weigh(image, sigma_hu, filtered, clues)
-        return image + sigma_hu * (first + (weights * steps).sum(1, keepdim=True))
+    def _fuse(self, planes: list[Tensor]) -> Tensor:
+        first, steps, weights = self._weigh(planes)
+        return planes[0] + planes[1] * (first + (weights * steps).sum(1, keepdim=True))
 
     def _fuse_in_bands(self, planes: list[Tensor]) -> Tensor:
         """The same a few rows at a time, which stay in a CPU's cache."""
         rows = max(1, _BAND_PIXELS // (planes[0].size(0) * planes[0].size(3)))
         bands = zip(*(each.split(rows, 2) for each in planes), strict=True)
-        return torch.cat([self._fuse(*band) for band in bands], 2)
-
-    def _edges_and_brightness(self, image: Tensor, unit: Tensor) -> Tensor:
-        """The structure tensor, as its strength over the noise and its (cos 2θ, sin 2θ); then the tissue."""
-        smooth = self.fine(image)
-        padded = extend(smooth, 1)
-        x = (padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2]) / unit
-        y = (padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]) / unit
-        structure = self.window(torch.cat([x * x + y * y, x * x - y * y, 2 * x * y], 1))
-        energy = structure[:, :1] + 0.01
-        strength = 0.5 * energy.clamp(max=400.0).log()
-        return torch.cat([strength, 2 * structure[:, 1:] / energy, torch.tanh(smooth / 500)], 1)
+        return torch.cat([self._fuse(list(band)) for band in bands], 2)
