@@ -2,20 +2,21 @@
 
     python benchmarks/speed.py [TABLE ...] [--deploy-python .venv-deploy/bin/python]
 
-Run nothing beside it. All tables take about a quarter of an hour on two cores.
+Run nothing beside it. All tables take about 40 minutes on two cores.
 """
 
 import argparse
-import functools
+import itertools
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -29,7 +30,7 @@ import pydicom
 import torch
 from results_page import RESULTS_PAGE, replace_table
 from skimage.restoration import denoise_nl_means, denoise_tv_chambolle
-from timing import SPACING_MM, markdown, seconds, volume
+from timing import SPACING_MM, in_turn, markdown, seconds, volume
 from torch.utils.flop_counter import FlopCounterMode
 
 import monai_psl
@@ -41,7 +42,7 @@ from monai_psl.io import write_dicom_series, write_nifti
 from monai_psl.noise import measure_noise
 
 SPEED_PAGE = RESULTS_PAGE.with_name("speed.md")
-SLICES = 128
+SLICES, OUT = 128, "out"
 COMMAND = (sys.executable, "-m", "monai_psl")
 # The option that gives each arithmetic that this processor has.
 PRECISIONS = {"float32": "float32"}
@@ -51,110 +52,119 @@ if torch.cpu.get_capabilities().get("avx512_bf16"):
 
 class Benchmark:
     def __init__(self, work: Path, deploy_python: Path | None) -> None:
-        self.work, self.out, self.deploy_python = work, work / "out", deploy_python
+        self.work, self.deploy_python = work, deploy_python
 
-    @functools.cached_property
-    def red_cnn_s(self) -> float:
-        """The faster of its two memory layouts."""
+    @cached_property
+    def red_cnn(self) -> Callable[[], Any]:
+        """One pass, in the faster of its two memory layouts."""
         image, layouts = torch.rand(1, 1, 512, 512), (torch.contiguous_format, torch.channels_last)
         networks = (peers.RedCnn().to(memory_format=layout).requires_grad_(False) for layout in layouts)
-        return min(seconds(functools.partial(network, image), 1) for network in networks)
+        return min((partial(network, image) for network in networks), key=lambda run: seconds(run, 1))
 
-    def row(self, name: str, time_s: float) -> list[str]:
-        return [name, f"{1000 * time_s:,.0f}", f"{self.red_cnn_s / time_s:,.0f}×"]
+    def time_study(
+        self, model: str, interface: str, precision: str = "auto", **others: Any
+    ) -> dict[str, float]:
+        """One slice and a whole study, in turn with RED-CNN and any `others`."""
+        one, whole = (
+            partial(self.run, self.call(self.scan(slices), model, interface, precision))
+            for slices in (1, SLICES)
+        )
+        one()  # the first run in an environment compiles bytecode, and the hybrid filter's kernel
+        times = in_turn({"one": one, "RED-CNN": self.red_cnn, "whole": whole, **others})
+        return times | {"further": (times["whole"] - times["one"]) / (SLICES - 1)}
 
     def study(self) -> str:
         """The command line, DICOM to DICOM, in each arithmetic."""
-        torch_s, columns = self.process_s([sys.executable, "-c", "import torch"], 5), []
+        columns = []
         for precision in PRECISIONS.values():
-            column = {}
-            for model in BUNDLES:
-                one_s, all_s = (
-                    self.process_s(self.command(self.scan(slices), self.out, model, precision), repeats)
-                    for slices, repeats in ((1, 5), (SLICES, 2))
+            call = self.call(self.scan(SLICES), precision=precision)
+            others = {
+                "both": partial(self.run, call, at_once=2),
+                "torch": partial(self.run, importing("torch")),
+            }
+            by_model = {
+                model: self.time_study(
+                    model, "command line", precision, **others if model == DEFAULT_MODEL else {}
                 )
-                further_s = (all_s - one_s) / (SLICES - 1)
-                if model == DEFAULT_MODEL:
-                    both_s = self.two_at_once_s(precision)
-                    column = {
-                        f"{SLICES} slices, whole process": f"{all_s:.1f} s, {self.pace(all_s / SLICES)}",
-                        "One slice, whole process": f"{one_s:.2f} s, {one_s / torch_s:.2f}× `import torch`",
-                        "Two whole runs at once": f"{both_s:.1f} s, {both_s / all_s:.2f}× one alone",
-                    }
-                column[f"`{model}`, each further slice"] = (
-                    f"{1000 * further_s:.0f} ms, {self.pace(further_s)}"
+                for model in BUNDLES
+            }
+            red_s, one_s, whole_s, both_s, torch_s = (
+                by_model[DEFAULT_MODEL][name] for name in ("RED-CNN", "one", "whole", "both", "torch")
+            )
+            ratio = SLICES * red_s / whole_s
+            column = {
+                f"{SLICES} slices, whole process": f"{whole_s:.1f} s, {ratio:.0f}× RED-CNN's speed",
+                "One slice, whole process": f"{one_s:.2f} s, {one_s / torch_s:.2f}× `import torch`",
+                "Two whole runs at once": f"{both_s:.1f} s, {both_s / whole_s:.2f}× one alone",
+            }
+            for model, times in by_model.items():
+                column[f"`{model}`, each further slice"] = "{} ms, {} RED-CNN's speed".format(
+                    *pace(times, "further")
                 )
             columns.append(column)
         rows = [[name, *(column[name] for column in columns)] for name in columns[0]]
-        peers_took = (
-            f"RED-CNN took {self.red_cnn_s:.2f} s a slice in float32, and `import torch` {torch_s:.2f} s"
-        )
-        return f"{markdown(('`monai-psl denoise`', *PRECISIONS), rows)}\n\nIn the same run {peers_took}."
-
-    def pace(self, slice_s: float) -> str:
-        return f"{self.red_cnn_s / slice_s:.0f}× RED-CNN's speed"
-
-    def command(self, scan: Path, out: Path, model: str, precision: str = "auto") -> list[Any]:
-        return [*COMMAND, "denoise", scan, "-o", out, "--model", model, "--precision", precision]
-
-    def two_at_once_s(self, precision: str) -> float:
-        calls = [self.command(self.scan(SLICES), self.out / name, DEFAULT_MODEL, precision) for name in "ab"]
-        shutil.rmtree(self.out, ignore_errors=True)
-        with ThreadPoolExecutor(len(calls)) as pool:
-            return seconds(lambda: list(pool.map(self.run, calls)), 1, warm_up=False)
+        return markdown(("`monai-psl denoise`", *PRECISIONS), rows)
 
     @torch.no_grad()
     def networks(self) -> str:
-        hu = torch.from_numpy(volume(5))
-        one, cpu = hu[2:3], torch.device("cpu")
-        network = monai_psl.load(DEFAULT_MODEL, device=cpu).network
-        rows = [self.row("RED-CNN, float32", self.red_cnn_s)]
-        for arithmetic, precision in PRECISIONS.items():
-            for name, image in (("one slice", one[None]), ("with four neighbours", hu[None])):
-                with autocast(cpu, precision, training=False):
-                    time_s = seconds(lambda image=image: network(image, measure_noise(one).maps()), 25)
-                rows.append(self.row(f"`cpsl`, noise measurement and network, {name}, {arithmetic}", time_s))
-        for name in BUNDLES:
-            denoise = functools.partial(monai_psl.load(name, device=cpu), volume(32), spacing_mm=SPACING_MM)
-            rows.append(
-                self.row(f"`{name}`, array in, array out, for each of 32 slices", seconds(denoise, 3) / 32)
-            )
+        hu, cpu = torch.from_numpy(volume(5)), torch.device("cpu")
+        image, network = hu[2].numpy(), monai_psl.load(DEFAULT_MODEL, device=cpu).network
 
-        image, cnn_10 = one[0].numpy(), peers.cnn_10().to(memory_format=torch.channels_last)
+        def measure_and_predict(stack: torch.Tensor, precision: str) -> None:
+            with autocast(cpu, precision, training=False):
+                network(stack, measure_noise(hu[2:3]).maps())
+
+        runs: dict[str, Callable[[], Any]] = {"RED-CNN": self.red_cnn}
+        for arithmetic, precision in PRECISIONS.items():
+            runs[f"`cpsl`, noise measurement and network, {arithmetic}"] = partial(
+                measure_and_predict, hu[None], precision
+            )
+        of_many = {
+            f"`{name}`, array in, array out, for each of 32 slices": partial(
+                monai_psl.load(name, device=cpu), volume(32), spacing_mm=SPACING_MM
+            )
+            for name in BUNDLES
+        }
+        cnn_10 = peers.cnn_10().to(memory_format=torch.channels_last)
         eight_bit = ((image + 160) * 255 / 400).clip(0, 255).astype(np.uint8)
-        for name, run in {
-            "CNN-10, float32, channels-last": lambda: cnn_10(one[None]),
+        runs |= of_many | {
+            "CNN-10, float32, channels-last": lambda: cnn_10(hu[None, 2:3]),
             "scikit-image TV, default tolerance": lambda: denoise_tv_chambolle(image, weight=30),
             "scikit-image NLM, 5×5 in 13×13": lambda: denoise_nl_means(image, 5, 6, h=25),
             "OpenCV NLM, 8-bit": lambda: cv2.fastNlMeansDenoising(eight_bit, h=15),
             "OpenCV bilateral, 9×9": lambda: cv2.bilateralFilter(image, 9, 60, 2),
             "OpenCV guided, 5×5": lambda: replace(GUIDED_FILTER, strength=50, radius_px=2)(image),
-        }.items():
-            rows.append(self.row(name, seconds(run, 5)))
+        }
+        times = in_turn(runs, rounds=7)
+        times |= {name: times[name] / 32 for name in of_many}
         header = "One 512×512 slice in memory", "ms", "As fast as RED-CNN"
+        rows = [[name, *pace(times, name)] for name in runs]
         return f"{markdown(header, rows)}\n\n{convolution_rate(network, hu[None])}"
 
     def interfaces(self) -> str:
         names = ["command line", "Python", "bundle"] + (["Deploy"] if self.deploy_python else [])
         rows = []
-        for model in BUNDLES:
-            for interface in names:
-                # The first run in an environment compiles bytecode, and the hybrid filter's kernel.
-                one_s = self.denoise_s(self.scan(1), model, interface, repeats=2)
-                all_s = self.denoise_s(self.scan(SLICES), model, interface)
-                further = self.row(interface, (all_s - one_s) / (SLICES - 1))
-                rows.append([f"`{model}`", interface, f"{one_s:.1f}", f"{all_s:.1f}", *further[1:]])
+        for model, interface in itertools.product(BUNDLES, names):
+            times = self.time_study(model, interface)
+            rows.append(
+                [
+                    f"`{model}`",
+                    interface,
+                    f"{times['one']:.1f}",
+                    f"{times['whole']:.1f}",
+                    *pace(times, "further"),
+                ]
+            )
         header = "Model", "Interface", "1 slice, s", "128, s", "Each further, ms", "As fast as RED-CNN"
-        import_s = self.process_s([sys.executable, "-c", "import monai"], 3)
-        help_s = self.process_s([*COMMAND, "--help"], 5)
-        starts = (
-            f"In the same run `import monai` took {import_s:.1f} s, and `monai-psl --help` {help_s:.2f} s."
-        )
+        import_s, help_s = self.processes_s(
+            {"import": importing("monai"), "help": [*COMMAND, "--help"]}
+        ).values()
+        starts = f"`import monai` alone takes {import_s:.1f} s, and `monai-psl --help` {help_s:.2f} s."
         return f"{markdown(header, rows)}\n\n{starts}"
 
     def inputs(self) -> str:
-        one_s, rows = self.denoise_s(self.scan(1), repeats=3), []
-        for slices, size, kind in (
+        scans = (
+            (1, 512, "plain DICOM"),
             (SLICES, 512, "plain DICOM"),
             (10 * SLICES, 512, "plain DICOM"),
             (SLICES, 1024, "plain DICOM"),
@@ -162,10 +172,18 @@ class Benchmark:
             (SLICES, 512, "JPEG lossless DICOM"),
             (SLICES, 512, "JPEG 2000 DICOM"),
             (SLICES, 512, ".nii.gz"),
-        ):
-            all_s = self.denoise_s(self.scan(slices, size, kind))
-            further_ms = 1000 * (all_s - one_s) / (slices - 1)
-            rows.append([f"{slices:,}", f"{size}²", kind, f"{all_s:.1f}", f"{further_ms:.0f}"])
+        )
+        one_s, *others_s = self.processes_s({scan: self.call(self.scan(*scan)) for scan in scans}).values()
+        rows = [
+            [
+                f"{slices:,}",
+                f"{size}²",
+                kind,
+                f"{time_s:.1f}",
+                f"{1000 * (time_s - one_s) / (slices - 1):.0f}",
+            ]
+            for (slices, size, kind), time_s in zip(scans[1:], others_s, strict=True)
+        ]
         return markdown(("Slices", "Size", "Input", "`monai-psl denoise`, s", "Each further, ms"), rows)
 
     def commands(self) -> str:
@@ -173,16 +191,17 @@ class Benchmark:
         monai_psl.denoise(scan, denoised, quiet=True)
         calls = {
             "`inspect`, 128 slices": ["inspect", scan],
-            "`evaluate`, 128 slices": ["evaluate", scan, denoised, "-o", self.out],
-            "`simulate`, 128 slices": ["simulate", scan, "-o", self.out, "--dose", "0.5"],
-            "`train --model hybrid`, 128 slices": ["train", scan, "-o", self.out, "--model", "hybrid"],
-            "`demo`": ["demo", "-o", self.out],
+            "`evaluate`, 128 slices": ["evaluate", scan, denoised, "-o", OUT],
+            "`simulate`, 128 slices": ["simulate", scan, "-o", OUT, "--dose", "0.5"],
+            "`train --model hybrid`, 128 slices": ["train", scan, "-o", OUT, "--model", "hybrid"],
+            "`demo`": ["demo", "-o", OUT],
         }
-        rows = [[name, f"{self.process_s([*COMMAND, *call]):.1f}"] for name, call in calls.items()]
+        times = self.processes_s({name: [*COMMAND, *call] for name, call in calls.items()})
+        rows = [[name, f"{time_s:.1f}"] for name, time_s in times.items()]
         return markdown(("Command, start-up included", "s"), rows)
 
     def training(self) -> str:
-        rows = [[f"`{model}`", *training_shares(self.scan(32), self.out, model)] for model in BUNDLES]
+        rows = [[f"`{model}`", *training_shares(self.scan(32), self.work / OUT, model)] for model in BUNDLES]
         return markdown(
             ("From scratch, 20 s", "Steps a second", "Network's forward and backward passes"), rows
         )
@@ -203,31 +222,52 @@ class Benchmark:
                     compress(file, kind)
         return folder
 
-    def denoise_s(
-        self, scan: Path, model: str = DEFAULT_MODEL, interface: str = "command line", repeats: int = 1
-    ) -> float:
+    def call(
+        self, scan: Path, model: str = DEFAULT_MODEL, interface: str = "command line", precision: str = "auto"
+    ) -> list[Any]:
         python = "import sys, monai_psl; monai_psl.denoise(*sys.argv[1:3], model=sys.argv[3])"
         bundle = "-m", "monai.bundle", "run", "--config_file", model_folder(model) / "configs/inference.yaml"
-        calls = {
-            "command line": self.command(scan, self.out, model),
-            "Python": [sys.executable, "-c", python, scan, self.out, model],
-            "bundle": [sys.executable, *bundle, "--dataset_dir", scan, "--output_dir", self.out],
-            "Deploy": [self.deploy_python, "-m", "monai_psl.deploy", "-i", scan, "-o", self.out, "-m", model],
-        }
-        return self.process_s(calls[interface], repeats)
+        return {
+            "command line": [
+                *COMMAND,
+                "denoise",
+                scan,
+                "-o",
+                OUT,
+                "--model",
+                model,
+                "--precision",
+                precision,
+            ],
+            "Python": [sys.executable, "-c", python, scan, OUT, model],
+            "bundle": [sys.executable, *bundle, "--dataset_dir", scan, "--output_dir", OUT],
+            "Deploy": [self.deploy_python, "-m", "monai_psl.deploy", "-i", scan, "-o", OUT, "-m", model],
+        }[interface]
 
-    def process_s(self, call: Sequence[Any], repeats: int = 1) -> float:
-        """The shortest time, since whatever else the machine does only adds to it."""
-        times = []
-        for _ in range(repeats):
-            shutil.rmtree(self.out, ignore_errors=True)
-            times.append(seconds(functools.partial(self.run, call), 1, warm_up=False))
-        return min(times)
+    def processes_s[Name](self, calls: Mapping[Name, Sequence[Any]]) -> dict[Name, float]:
+        return in_turn({name: partial(self.run, call) for name, call in calls.items()})
 
-    def run(self, call: Sequence[Any]) -> None:
-        """On the CPU, and with its bytecode kept, as in an installed package."""
+    def run(self, call: Sequence[Any], at_once: int = 1) -> None:
+        """On the CPU, in an empty folder, and with its bytecode kept, as in an installed package."""
         environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": ""}
-        subprocess.run(call, cwd=self.work, env=environment, check=True, capture_output=True)
+
+        def run_in(folder: str) -> None:
+            subprocess.run(call, cwd=folder, env=environment, check=True, capture_output=True)
+
+        with ThreadPoolExecutor(at_once) as pool, ExitStack() as stack:
+            folders = [
+                stack.enter_context(tempfile.TemporaryDirectory(dir=self.work)) for _ in range(at_once)
+            ]
+            list(pool.map(run_in, folders))
+
+
+def importing(module: str) -> list[str]:
+    return [sys.executable, "-c", f"import {module}"]
+
+
+def pace(times: Mapping[str, float], name: str) -> tuple[str, str]:
+    """Milliseconds, and how many times as fast as RED-CNN that is."""
+    return f"{1000 * times[name]:,.0f}", f"{times['RED-CNN'] / times[name]:,.0f}×"
 
 
 def compress(file: Path, kind: str) -> None:
@@ -255,10 +295,10 @@ def convolution_rate(network: torch.nn.Module, image: torch.Tensor) -> str:
     with FlopCounterMode(display=False) as counter:
         network(image, maps)
     flop = counter.get_total_flops()
-    rate = flop / seconds(lambda: network(image, maps), 25)
     large = torch.nn.Conv2d(96, 96, 3, padding=1).to(memory_format=torch.channels_last)
     features = torch.rand(1, 96, 128, 128).contiguous(memory_format=torch.channels_last)
-    best = 2 * large.weight.numel() * 128**2 / seconds(lambda: large(features), 25)
+    times = in_turn({"network": lambda: network(image, maps), "large": lambda: large(features)}, rounds=25)
+    rate, best = flop / times["network"], 2 * large.weight.numel() * 128**2 / times["large"]
     return (
         f"With neighbours, `cpsl`'s network is {flop / 1e9:.1f} GFLOP and runs at "
         f"{rate / 1e9:.0f} GFLOP/s in float32: "

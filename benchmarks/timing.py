@@ -3,7 +3,7 @@
 import functools
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,12 @@ def seconds(run: Callable[[], Any], repeats: int = 9, warm_up: bool = True) -> f
         run()
         times.append(time.perf_counter() - start)
     return statistics.median(times[warm_up:])
+
+
+def in_turn[Name](runs: Mapping[Name, Callable[[], Any]], rounds: int = 3) -> dict[Name, float]:
+    """Each one's median. They take turns, because a shared machine's speed drifts within minutes."""
+    times = [[seconds(run, 1, warm_up=False) for run in runs.values()] for _ in range(rounds)]
+    return dict(zip(runs, map(statistics.median, zip(*times, strict=True)), strict=True))
 
 
 def markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
