@@ -14,5 +14,9 @@ class ScanError(PslError):
 
 
 def printable(text: object) -> str:
-    """Text that cannot steer a terminal. File names may hold escape codes, and need not be valid text."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in str(text))
+    """A message that cannot steer a terminal, or pass for two: all its lines but the first are indented.
+
+    File names may hold escape codes and line breaks, and need not be valid text.
+    """
+    lines = str(text).replace("\n  ", "\n").split("\n")
+    return "\n  ".join("".join(letter if letter.isprintable() else "?" for letter in line) for line in lines)

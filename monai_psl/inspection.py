@@ -64,7 +64,7 @@ class Inspection:
         return json.dumps(asdict(self), indent=2, default=Path.as_posix)
 
     def as_text(self) -> str:
-        parts = [self._table() if self.scans else "No CT scan was found."]
+        parts = [self._table() if self.scans else ["No CT scan was found."]]
         by_reason = defaultdict(list)
         for skip in self.skipped:
             by_reason[skip.reason].append(str(skip.path))
@@ -72,16 +72,16 @@ class Inspection:
             lines = [
                 f"  {len(paths):5}  {reason}: {_first_few(paths)}" for reason, paths in by_reason.items()
             ]
-            parts.append("\n".join(["Skipped files:", *lines]))
+            parts.append(["Skipped files:", *lines])
         if self.failed:
-            parts.append("\n".join(["Failed:", *(f"  {skip.path}: {skip.reason}" for skip in self.failed)]))
-        return printable("\n\n".join(parts))
+            parts.append(["Failed:", *(f"  {skip.path}: {skip.reason}" for skip in self.failed)])
+        return "\n\n".join("\n".join(map(printable, lines)) for lines in parts)
 
-    def _table(self) -> str:
+    def _table(self) -> list[str]:
         heading = ["Scan", "Series", "Size", "Pixel mm", "Step mm", "Kernel", "Noise HU", "Correlation"]
         rows = [heading, *(scan.cells() for scan in self.scans)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def inspect(

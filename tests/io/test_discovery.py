@@ -246,7 +246,8 @@ def test_a_scan_says_how_it_was_acquired(tmp_path):
 
 
 def test_escape_codes_in_a_name_are_not_printable():
-    assert printable("Zoë\x1b[2J\r\udcff\n") == "Zoë?[2J??\n"
+    assert printable("Zoë\x1b[2J\r\udcff") == "Zoë?[2J??"
+    assert printable("Failed:\n  scan\n9 scans denoised") == "Failed:\n  scan\n  9 scans denoised"
 
 
 def test_a_folder_with_two_names_is_searched_once_and_reported(tmp_path):
