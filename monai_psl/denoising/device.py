@@ -1,6 +1,7 @@
 """Where networks run, and in what precision."""
 
 import os
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,6 +12,8 @@ from torch.nn import functional
 from monai_psl.errors import UsageError
 
 _UNUSABLE = (RuntimeError, AssertionError, TypeError, ImportError)
+_tf32_lock = threading.Lock()
+_earlier_precisions: list[str] = []
 
 
 def choose_device(name: str | torch.device = "auto") -> torch.device:
@@ -60,10 +63,24 @@ def autocast(device: torch.device, precision: str = "auto", *, training: bool = 
     dtype = network_dtype(device, precision, training=training)
     reduced = dtype != torch.float32
     with ExitStack() as stack:
-        if device.type == "cuda" and precision == "float32":
-            # From Ampere on, cuDNN would otherwise round float32 to TF32's ten bits.
-            convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-            stack.callback(setattr, convolutions, "fp32_precision", convolutions.fp32_precision)
-            convolutions.fp32_precision = "ieee"
+        if device.type == "cuda":
+            stack.enter_context(_without_tf32())
         stack.enter_context(torch.autocast(device.type, dtype if reduced else None, enabled=reduced))
         yield
+
+
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """From Ampere on, cuDNN rounds float32 to ten bits, which would shift HU.
+
+    The setting is the whole process's, and slabs overlap, so the last one to leave restores the first one's.
+    """
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    with _tf32_lock:
+        _earlier_precisions.append(convolutions.fp32_precision)
+        convolutions.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        with _tf32_lock:
+            convolutions.fp32_precision = _earlier_precisions.pop()

@@ -76,8 +76,7 @@ class CPSL3DNet(Denoiser):
             noise = self.noise_maps(image)
         rows, columns = image.shape[2:]
         missing = [0, noise.shape[3] * self.cell_px - columns, 0, noise.shape[2] * self.cell_px - rows]
-        if missing[1] + missing[3] > 0:
-            image = functional.pad(image, missing, mode="replicate")
+        image = functional.pad(image, missing, mode="replicate")
         sigma_hu = functional.interpolate(noise[:, :1], scale_factor=self.cell_px / 2, mode="bilinear")
         unit_hu = sigma_hu.clamp(min=0.01)
 

@@ -1,5 +1,7 @@
 """With no GPU at hand, these check what is asked of PyTorch."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -18,8 +20,14 @@ def test_a_listed_gpu_that_cannot_run_gives_way_to_the_cpu(monkeypatch):
         assert choose_device("auto") == torch.device("cpu")
 
 
-def test_float32_on_a_gpu_turns_tf32_off_and_leaves_the_hosts_setting():
+@pytest.mark.filterwarnings("ignore:.*CUDA is not available")
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_tf32_is_off_until_the_last_slab_on_a_gpu_ends_and_then_is_the_hosts_again(precision):
     before = torch.backends.cudnn.conv.fp32_precision
-    with autocast(torch.device("cuda"), "float32"):
-        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    first, second = (autocast(torch.device("cuda"), precision, training=False) for _ in range(2))
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(first.__enter__).result()
+        with second:
+            other_thread.submit(first.__exit__, None, None, None).result()
+            assert torch.backends.cudnn.conv.fp32_precision == "ieee"
     assert torch.backends.cudnn.conv.fp32_precision == before == "tf32"

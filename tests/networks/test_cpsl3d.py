@@ -59,6 +59,14 @@ def test_stand_ins_for_neighbours_equal_no_neighbours(network, thin_scan):
     assert torch.allclose(network(image.expand(-1, 5, -1, -1), maps), network(image, maps), atol=0.01)
 
 
+def test_working_in_place_without_gradients_changes_nothing(network, thin_scan):
+    image = thin_scan.noisy[None, :5].clone()
+    with torch.no_grad():
+        in_place = network(image)
+    assert torch.equal(image[0], thin_scan.noisy[:5])
+    torch.testing.assert_close(in_place, network(image), atol=0.01, rtol=1e-4)
+
+
 def test_reduced_precision_leaves_hu_in_place(network, thin_scan):
     image = thin_scan.noisy[None, 1:6, 64:128, 64:128]
     with torch.autocast("cpu", torch.bfloat16):

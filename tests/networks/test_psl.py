@@ -90,6 +90,14 @@ def test_the_papers_network_has_its_size():
     assert round(sum(p.numel() for p in PaperPSLNet().parameters()) / 1e6, 2) == 5.76
 
 
+def test_the_views_one_by_one_give_what_training_gets_from_all_at_once():
+    network, (image, maps) = randomised(PSLNet(width=4, depth=2)), inputs(20, 31)
+    maps[1] *= 2
+    in_training = network.train()(image, maps)
+    with torch.no_grad():
+        torch.testing.assert_close(network.eval()(image, maps), in_training, atol=0.01, rtol=1e-4)
+
+
 def test_a_slice_does_not_depend_on_its_batch_mates():
     network, (image, _) = randomised(PSLNet(width=4, depth=2)), inputs(64, 64)
     image[1] = 4 * functional.avg_pool2d(image[1], 3, 1, 1)
