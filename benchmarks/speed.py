@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [TABLE ...] [--deploy-python .venv-deploy/bin/python]
 
-Run nothing beside it. All tables take about 40 minutes on two cores.
+Run nothing beside it. All tables take about 45 minutes on two cores.
 """
 
 import argparse
@@ -62,7 +62,7 @@ class Benchmark:
         return min((partial(network, image) for network in networks), key=lambda run: seconds(run, 1))
 
     def time_study(
-        self, model: str, interface: str, precision: str = "auto", **others: Any
+        self, model: str, interface: str, precision: str = "auto", rounds: int = 3, **others: Any
     ) -> dict[str, float]:
         """One slice and a whole study, in turn with RED-CNN and any `others`."""
         one, whole = (
@@ -70,7 +70,7 @@ class Benchmark:
             for slices in (1, SLICES)
         )
         one()  # the first run in an environment compiles bytecode, and the hybrid filter's kernel
-        times = in_turn({"one": one, "RED-CNN": self.red_cnn, "whole": whole, **others})
+        times = in_turn({"one": one, "RED-CNN": self.red_cnn, "whole": whole, **others}, rounds)
         return times | {"further": (times["whole"] - times["one"]) / (SLICES - 1)}
 
     def study(self) -> str:
@@ -84,7 +84,7 @@ class Benchmark:
             }
             by_model = {
                 model: self.time_study(
-                    model, "command line", precision, **others if model == DEFAULT_MODEL else {}
+                    model, "command line", precision, 5, **others if model == DEFAULT_MODEL else {}
                 )
                 for model in BUNDLES
             }

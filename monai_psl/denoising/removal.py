@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from monai_psl.denoising.levels import Level
 from monai_psl.noise import CELL_PX, NoiseField
+from monai_psl.noise.blur import enlarged
 from monai_psl.noise.weighting import low_end
 
 _DEPTHS = torch.linspace(0, 1, 101)
@@ -70,7 +70,7 @@ def solve(level: Level, source: Tensor, sparing: Tensor, full: Tensor, noise: No
     reached = wanted.maximum(left[:, -1, None, None])
     depth = _first_at(left, reached.flatten(1)).view_as(wanted)
     if level.dose_gain is None:
-        depth = functional.interpolate(depth[:, None], scale_factor=CELL_PX, mode="bilinear")[:, 0]
+        depth = enlarged(depth[:, None], CELL_PX)[:, 0]
     after_hu = _in_flat_tissue(sigma_hu * reached, noise)
     is_short = bool(after_hu.sum() > 1.1 * _in_flat_tissue(sigma_hu * wanted, noise).sum())
     return Removal(depth[:, : source.shape[1], : source.shape[2]], _stacked(before_hu, after_hu), is_short)

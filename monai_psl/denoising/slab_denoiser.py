@@ -112,7 +112,7 @@ class SlabDenoiser:
         if (neighbours == neighbours[:, :1]).all():
             neighbours = neighbours[:, :1]
         maps = None if noise is None else noise.maps()
-        step = max(1, _CPU_BATCH_PIXELS // filled[0].numel()) if filled.is_cpu else len(neighbours)
+        step = min(_slices_at_once(filled), len(neighbours))
         predictions: list[Tensor] = []
         while (done := sum(map(len, predictions))) < len(neighbours):
             batch = slice(done, done + step)
@@ -149,7 +149,10 @@ class SlabDenoiser:
                 sigma_px=in_pixels(spec.keep_low_frequencies_mm, (row_mm, column_mm)),
                 max_texture_hu=spec.max_texture_hu,
             )
-            sparing = (source - blend(prediction[:, 0], slice(None))) / blend.strength
+            step = _slices_at_once(source)
+            batches = (slice(start, start + step) for start in range(0, len(source), step))
+            blended = torch.cat([blend(prediction[batch, 0], batch) for batch in batches])
+            sparing = (source - blended).div_(blend.strength)
             return sparing, full if strength is None else sparing
         if noise is None or strength is not None:
             return full, full
@@ -181,6 +184,10 @@ class SlabDenoiser:
                 f"{method} cannot reach {self.level} in some or all slices, and removed what it can"
             )
         return tuple(warnings)
+
+
+def _slices_at_once(slices: Tensor) -> int:
+    return max(1, _CPU_BATCH_PIXELS // slices[0].numel()) if slices.is_cpu else len(slices)
 
 
 def _on_grid_of(known: Tensor, values: Tensor) -> np.ndarray:

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from monai_psl.noise import CELL_PX, NoiseField
-from monai_psl.noise.blur import block_means, gaussian_blur
+from monai_psl.noise.blur import block_means, enlarged, gaussian_blur
 
 # Widths in mm are meant for the pixels of clinical CT. On far larger ones they would spare all the noise.
 _USUAL_PIXEL_MM = (0.3, 1.2)
@@ -27,16 +27,15 @@ def in_pixels(width_mm: float, pixel_mm: tuple[float, float]) -> tuple[float, fl
 def even_out(residual: Tensor, source: Tensor, error_variance: Tensor, noise: NoiseField) -> Tensor:
     """Scale the residual so that it leaves neither noisy rims nor smooth patches."""
     gain = _gain_by_doubt(error_variance, noise).minimum(_gain_by_grain(residual, source, noise))
-    gain = functional.interpolate(gain.clamp(*_GAINS), scale_factor=_BLOCK_PX, mode="bilinear")
+    gain = enlarged(gain.clamp(*_GAINS), _BLOCK_PX)
     return residual.mul_(gain[:, 0, : residual.shape[1], : residual.shape[2]])
 
 
 def _gain_by_doubt(error_variance: Tensor, noise: NoiseField) -> Tensor:
     """Among anatomy a network is less sure, and leaves more noise than in flat tissue. Remove more there."""
     blocks = block_means(error_variance[:, None], _BLOCK_PX)
-    sigma_hu = functional.interpolate(
-        noise.sigma_hu[:, None], scale_factor=CELL_PX // _BLOCK_PX, mode="bilinear"
-    )[..., : blocks.shape[2], : blocks.shape[3]]
+    sigma_hu = enlarged(noise.sigma_hu[:, None], CELL_PX // _BLOCK_PX)
+    sigma_hu = sigma_hu[..., : blocks.shape[2], : blocks.shape[3]]
     sure = 1 - blocks / sigma_hu.square().clamp(min=1e-6)
     # The power is fitted: a lower one leaves lungs and sulci noisy, and a higher one smooths noisy lungs.
     return _shortfall(sure, _USUALLY_SURE, noise).clamp(min=1) ** _DOUBT_POWER
@@ -81,5 +80,5 @@ def spare_drowned_lesions(residual: Tensor, noise: NoiseField, pixel_mm: tuple[f
     # Halving and enlarging blur by one pixel themselves.
     row_px, column_px = (max(each**2 - 1, 0.5) ** 0.5 / 2 for each in sigma_px)
     low = gaussian_blur(halved, (row_px, column_px)) / gaussian_blur(halved[:1] * 0 + 1, (row_px, column_px))
-    low = functional.interpolate(low, scale_factor=2, mode="bilinear")
+    low = enlarged(low, 2)
     return residual.sub_(low[:, 0, : residual.shape[1], : residual.shape[2]], alpha=share)

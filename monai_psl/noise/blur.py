@@ -1,4 +1,4 @@
-"""Blurring and shrinking tensors."""
+"""Blurring, shrinking and enlarging tensors."""
 
 import math
 
@@ -39,3 +39,13 @@ def block_means(images: Tensor, side: int) -> Tensor:
         for other in others:
             images += other
     return images.div_(side * side)
+
+
+def enlarged(images: Tensor, factor: int) -> Tensor:
+    """Bilinear interpolation of ``[B, C, rows, columns]``.
+
+    PyTorch vectorises it only over channels, so the longer second step passes the columns off as those.
+    """
+    along_last = [1.0, float(factor)]
+    wide = functional.interpolate(images, scale_factor=along_last, mode="bilinear").permute(0, 3, 1, 2)
+    return functional.interpolate(wide, scale_factor=along_last, mode="bilinear").permute(0, 2, 3, 1)

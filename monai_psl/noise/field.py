@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from .blur import enlarged
 from .spectrum import BAND_CENTRES, BANDS, band_autocorrelations
 
 CELL_PX = 16
@@ -87,4 +87,4 @@ class NoiseField:
 def sigma_map(maps: Tensor, size: tuple[int, int]) -> Tensor:
     """The noise level of each pixel, [batch, 1, *size], from `NoiseField.maps`."""
     # CELL_PX is spelt out because TorchScript cannot read a global.
-    return functional.interpolate(maps[:, :1], scale_factor=16.0, mode="bilinear")[..., : size[0], : size[1]]
+    return enlarged(maps[:, :1], 16)[..., : size[0], : size[1]]

@@ -1,9 +1,8 @@
 """Standing in for pixels that hold no measurement."""
 
 from torch import Tensor
-from torch.nn import functional
 
-from .blur import block_means
+from .blur import block_means, enlarged
 
 _SHRINK = 4
 
@@ -28,4 +27,4 @@ def _local_means(sums: Tensor, known: Tensor) -> Tensor:
     means = sums / known.clamp(min=1e-12)
     if max(rows, columns) > _SHRINK:
         means = _local_means(sums, known).lerp(means, (2 * known).clamp(max=1))
-    return functional.interpolate(means, scale_factor=_SHRINK, mode="bilinear")[..., :rows, :columns]
+    return enlarged(means, _SHRINK)[..., :rows, :columns]

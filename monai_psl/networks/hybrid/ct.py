@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from monai_psl.networks.hybrid.bank import (
     Bilateral,
@@ -18,6 +17,7 @@ from monai_psl.networks.hybrid.lines import Lines
 from monai_psl.networks.hybrid.neural_filter import NeuralFilter
 from monai_psl.networks.hybrid.smoothing import Blur, extend
 from monai_psl.noise import CELL_PX
+from monai_psl.noise.blur import enlarged
 from monai_psl.noise.field import DIRECTION, SIGMA, SPECTRUM
 from monai_psl.noise.spectrum import band_autocorrelations
 
@@ -70,7 +70,7 @@ class HybridFilter(Float32Denoiser):
         nn.init.zeros_(self.neural_filter.output.bias)
         self.register_buffer("lags", band_autocorrelations()[:, 0, 1:4].clone(), persistent=False)
         # TorchScript cannot read globals.
-        self.cell_px, self.bands = float(CELL_PX), (SPECTRUM.start, SPECTRUM.stop)
+        self.cell_px, self.bands = CELL_PX, (SPECTRUM.start, SPECTRUM.stop)
         self.local_maps = (SIGMA.start, DIRECTION.stop)
 
     def explain(self, image: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -92,33 +92,34 @@ class HybridFilter(Float32Denoiser):
         maps = self.noise_maps(image) if noise is None else noise
         rows, columns = image.size(2), image.size(3)
         local = maps[:, self.local_maps[0] : self.local_maps[1]].contiguous()
-        local = F.interpolate(local, scale_factor=self.cell_px, mode="bilinear")[..., :rows, :columns]
+        local = enlarged(local, self.cell_px)[..., :rows, :columns]
         sigma_hu, streaks = local[:, :1], local[:, 1:]
         unit = sigma_hu.clamp(min=0.01)
         correlations = maps[:, self.bands[0] : self.bands[1], 0, 0] @ self.lags
         correlations = (3 * correlations)[:, :, None, None].expand(-1, -1, rows, columns)
         smooth = self.fine(image)
-        seen = [image, sigma_hu, self._structure(smooth, unit), smooth, streaks, correlations]
-        return seen + self.bank.in_groups(image, unit)
+        seen = [image, sigma_hu, smooth, streaks, correlations]
+        return seen + self._structure(smooth, unit) + self.bank.in_groups(image, unit)
 
-    def _structure(self, smooth: Tensor, unit: Tensor) -> Tensor:
+    def _structure(self, smooth: Tensor, unit: Tensor) -> list[Tensor]:
         """The structure tensor over the noise: its energy, and that times cos 2θ and sin 2θ."""
         padded = extend(smooth, 1)
         x = (padded[:, :, 1:-1, 2:] - padded[:, :, 1:-1, :-2]) / unit
         y = (padded[:, :, 2:, 1:-1] - padded[:, :, :-2, 1:-1]) / unit
         xx, yy = x * x, y * y
-        return torch.cat([self.window(each) for each in [xx + yy, xx - yy, 2 * x * y]], 1)
+        return [self.window(each) for each in [xx + yy, xx - yy, 2 * x * y]]
 
     def _weigh(self, planes: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         """The first filter's move and each other value's step from it, in noise units; then the weights."""
-        image, sigma_hu, structure, smooth, streaks, correlations = planes[:6]
+        image, sigma_hu, smooth, streaks, correlations, energy, cosine, sine = planes[:8]
         # No filter may move a pixel further than noise could have: this spares edges that a linear filter
         # would blur, and leaves an image without noise unchanged.
-        moves = torch.cat(planes[6:], 1).sub_(image).div_(sigma_hu.clamp(min=0.01)).clamp(-6.0, 6.0)
+        moves = torch.cat(planes[8:] + [image], 1).sub_(image)
+        moves = moves.div_(sigma_hu.clamp(min=0.01)).clamp_(-6.0, 6.0)
         first = moves[:, :1]
-        steps = torch.cat([moves[:, 1:] - first, -first], 1)
-        energy = structure[:, :1] + 0.01
-        edge = [0.5 * energy.clamp(max=400.0).log(), 2 * structure[:, 1:] / energy]
+        steps = moves[:, 1:] - first
+        energy = energy + 0.01
+        edge = [0.5 * energy.clamp(max=400.0).log(), 2 * cosine / energy, 2 * sine / energy]
         clues = edge + [torch.tanh(smooth / 500), 2 * streaks, correlations]
         return first, steps, self.neural_filter(torch.cat([steps.abs().mul_(3).add_(1).log_()] + clues, 1))
 

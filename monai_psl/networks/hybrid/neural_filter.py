@@ -24,4 +24,4 @@ class NeuralFilter(nn.Module):
 
 def _affine(weight: Tensor, bias: Tensor, planes: Tensor) -> Tensor:
     """A linear layer over channels. It reads whole planes, as the filters write them, with no transposing."""
-    return torch.baddbmm(bias[:, None], weight.expand(planes.size(0), -1, -1), planes)
+    return torch.bmm(weight.expand(planes.size(0), -1, -1), planes).add_(bias[:, None])
