@@ -16,6 +16,7 @@ from monai_psl.networks.hybrid.base import Float32Denoiser
 from monai_psl.networks.hybrid.lines import Lines
 from monai_psl.networks.hybrid.neural_filter import NeuralFilter
 from monai_psl.networks.hybrid.smoothing import Blur, extend
+from monai_psl.networks.layout import scaled
 from monai_psl.noise import CELL_PX
 from monai_psl.noise.blur import enlarged
 from monai_psl.noise.field import DIRECTION, SIGMA, SPECTRUM
@@ -125,7 +126,7 @@ class HybridFilter(Float32Denoiser):
 
     def _fuse(self, planes: list[Tensor]) -> Tensor:
         first, steps, weights = self._weigh(planes)
-        return planes[0] + planes[1] * (first + (weights * steps).sum(1, keepdim=True))
+        return planes[0] + planes[1] * (first + scaled(weights, steps).sum(1, keepdim=True))
 
     def _fuse_in_bands(self, planes: list[Tensor]) -> Tensor:
         """The same a few rows at a time, which stay in a CPU's cache."""

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from monai_psl.networks.base import check_size
 from monai_psl.networks.hybrid.smoothing import check_width, extend
-from monai_psl.networks.layout import in_planes
 
 
 @dataclass(frozen=True)
@@ -62,4 +61,4 @@ class LineFilters(nn.Module):
         )
 
     def forward(self, image: Tensor) -> Tensor:
-        return in_planes(F.conv2d(extend(image, self.radius), self.kernels))
+        return F.conv2d(extend(image, self.radius), self.kernels)
