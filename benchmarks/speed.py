@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [TABLE ...] [--deploy-python .venv-deploy/bin/python]
 
-Run nothing beside it. All tables take about 45 minutes on two cores.
+Run nothing beside it. All tables take about half an hour on two cores.
 """
 
 import argparse
