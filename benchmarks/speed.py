@@ -14,7 +14,6 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -110,14 +109,14 @@ class Benchmark:
         hu, cpu = torch.from_numpy(volume(5)), torch.device("cpu")
         image, network = hu[2].numpy(), monai_psl.load(DEFAULT_MODEL, device=cpu).network
 
-        def measure_and_predict(stack: torch.Tensor, precision: str) -> None:
+        def measure_and_predict(precision: str) -> None:
             with autocast(cpu, precision, training=False):
-                network(stack, measure_noise(hu[2:3]).maps())
+                network(hu[None], measure_noise(hu[2:3]).maps())
 
         runs: dict[str, Callable[[], Any]] = {"RED-CNN": self.red_cnn}
         for arithmetic, precision in PRECISIONS.items():
             runs[f"`cpsl`, noise measurement and network, {arithmetic}"] = partial(
-                measure_and_predict, hu[None], precision
+                measure_and_predict, precision
             )
         of_many = {
             f"`{name}`, array in, array out, for each of 32 slices": partial(
@@ -251,14 +250,12 @@ class Benchmark:
         """On the CPU, in an empty folder, and with its bytecode kept, as in an installed package."""
         environment = {**os.environ, "CUDA_VISIBLE_DEVICES": "", "PYTHONDONTWRITEBYTECODE": ""}
 
-        def run_in(folder: str) -> None:
-            subprocess.run(call, cwd=folder, env=environment, check=True, capture_output=True)
+        def run_one(_: int) -> None:
+            with tempfile.TemporaryDirectory(dir=self.work) as folder:
+                subprocess.run(call, cwd=folder, env=environment, check=True, capture_output=True)
 
-        with ThreadPoolExecutor(at_once) as pool, ExitStack() as stack:
-            folders = [
-                stack.enter_context(tempfile.TemporaryDirectory(dir=self.work)) for _ in range(at_once)
-            ]
-            list(pool.map(run_in, folders))
+        with ThreadPoolExecutor(at_once) as pool:
+            list(pool.map(run_one, range(at_once)))
 
 
 def importing(module: str) -> list[str]:

@@ -12,7 +12,7 @@ from monai_psl.noise.field import MAP_CHANNELS, SLICE_STEP, SPECTRUM
 from .base import Denoiser
 from .layers import check_u_net, compressed, near_identity_layers, padding_at, pointwise
 from .layout import in_planes, joined_channels_last, scaled
-from .phases import merge_phases
+from .phases import merge_phases, split_even
 
 _OWN_CHANNELS, _NEIGHBOURS = 6, 4
 
@@ -80,14 +80,14 @@ class CPSL3DNet(Denoiser):
         sigma_hu = functional.interpolate(noise[:, :1], scale_factor=self.cell_px / 2, mode="bilinear")
         unit_hu = sigma_hu.clamp(min=0.01)
 
-        slices, per_hu = image.expand(-1, 5, -1, -1), unit_hu.reciprocal()
-        phases = _phases(slices[:, 2])
+        slices, per_hu = image.expand(-1, 5, -1, -1).split(1, 1), unit_hu.reciprocal()
+        phases = split_even(slices[2])
         block_hu = phases.mean(1, keepdim=True)
         before = functional.pad(block_hu, [1, 0, 1, 0], mode="replicate")
         own = [phases - block_hu, block_hu - before[:, :, :-1, 1:], block_hu - before[:, :, 1:, :-1]]
         own = [compressed(each.mul_(per_hu)) for each in own]
         neighbours = [
-            compressed(_phases(slices[:, index]).sub_(phases).mul_(per_hu)) for index in (0, 1, 3, 4)
+            compressed(split_even(slices[index]).sub_(phases).mul_(per_hu)) for index in (0, 1, 3, 4)
         ]
         present = torch.stack([each[:, 0].abs().amax([1, 2]).sign() for each in neighbours], 1)
         gains = self._gains(noise, present)
@@ -137,11 +137,6 @@ class CPSL3DNet(Denoiser):
         fine = self.up[0](middle, fine)
         fine = scaled(self.decode[0](fine), gains[4])
         return in_planes(self.head(fine)).float()
-
-
-def _phases(image: Tensor) -> Tensor:
-    """This is `pixel_unshuffle`, at several times its speed."""
-    return torch.stack([image[:, row::2, column::2] for row, column in ((0, 0), (0, 1), (1, 0), (1, 1))], 1)
 
 
 def _check_kernels(

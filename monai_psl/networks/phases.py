@@ -13,8 +13,12 @@ def split_phases(image: Tensor) -> Tensor:
     """
     rows, columns = (image.shape[2] + 1) // 2, (image.shape[3] + 1) // 2
     padded = functional.pad(image, (0, 1, 0, 1), mode="reflect")
-    phases = [padded[:, :, k // 2 :: 2, k % 2 :: 2][:, :, :rows, :columns] for k in range(4)]
-    return torch.stack(phases, 2).flatten(1, 2)
+    return split_even(padded[:, :, : 2 * rows, : 2 * columns])
+
+
+def split_even(image: Tensor) -> Tensor:
+    """`split_phases` of an even size. This is `pixel_unshuffle`, at several times its speed."""
+    return torch.stack([image[:, :, k // 2 :: 2, k % 2 :: 2] for k in range(4)], 2).flatten(1, 2)
 
 
 def merge_phases(phases: Tensor, rows: int, columns: int) -> Tensor:

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 _SMOOTHING_ALONG_Z_MM = 2.5
-# In widths. Further tails add nothing but denormal numbers, which a CPU multiplies ten times as slowly.
+# In widths. Further tails add nothing but denormal numbers, which a CPU multiplies slowly.
 _REACH = 7
 
 
